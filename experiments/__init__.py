@@ -1,0 +1,1 @@
+"""The `plpo` command, the presets and the benchmarks."""

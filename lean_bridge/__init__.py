@@ -1,0 +1,1 @@
+"""Lean 4 as a judge: problems, verdicts and proof repair."""
