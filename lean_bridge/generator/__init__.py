@@ -1,0 +1,5 @@
+"""Seeded problems in core Lean, each with a reference proof."""
+
+from lean_bridge.generator.stream import family_of, generate, level_of
+
+__all__ = ["family_of", "generate", "level_of"]
