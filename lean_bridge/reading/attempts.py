@@ -1,0 +1,57 @@
+"""Read the rows that `plpo verify` and `plpo repair` take."""
+
+import json
+from pathlib import Path
+
+from lean_bridge.errors import BadInput
+from lean_bridge.problem import Problem
+from lean_bridge.reading.columns import COLUMNS, Row, matching, no_column, text_of
+from lean_bridge.reading.text_files import json_document, json_lines
+from lean_bridge.reading.theorems import with_newline
+
+
+class _JsonId(str):
+    """The JSON text of an id that was not a string."""
+
+    __slots__ = ()
+
+
+def read_attempts(path: str | Path) -> list[tuple[Problem, str]]:
+    """Each `{id, header, statement, response}` as a problem and a response. No Lean text is rewritten."""
+    path = Path(path).expanduser()
+    rows = json_document(path) if path.suffix.lower() == ".json" else json_lines(path)
+    attempts = []
+    for number, (line, row) in enumerate(rows, 1):
+        try:
+            attempts.append(_attempt(row, number))
+        except BadInput as error:
+            raise BadInput(f"{path}, line {line}: {error}") from None
+    return attempts
+
+
+def given_id(problem: Problem) -> object:
+    """The id as the file gave it, for output: 7 stays the number 7, while `problem.id` is "7"."""
+    return json.loads(problem.id) if isinstance(problem.id, _JsonId) else problem.id
+
+
+def _attempt(row: Row, number: int) -> tuple[Problem, str]:
+    statement = _required(row, COLUMNS["statement"])
+    if not statement.strip():
+        raise BadInput("the statement is empty")
+    headers = [name for name in matching(tuple(row), COLUMNS["header"]) if row[name] is not None]
+    header = text_of(headers[0], row[headers[0]]) if headers else ""
+    problem = Problem(id=_identifier(row, number), header=with_newline(header), statement=statement)
+    return problem, _required(row, ("response",))
+
+
+def _identifier(row: Row, number: int) -> str:
+    columns = matching(tuple(row), COLUMNS["id"])
+    value = row[columns[0]] if columns else number
+    return text_of(columns[0], value) if isinstance(value, str) else _JsonId(json.dumps(value))
+
+
+def _required(row: Row, names: tuple[str, ...]) -> str:
+    columns = matching(tuple(row), names)
+    if not columns:
+        raise BadInput(no_column(row, names))
+    return text_of(columns[0], row[columns[0]])

@@ -1,0 +1,110 @@
+"""From a row, in any data set's column names, to a problem."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from lean_bridge.errors import BadInput
+from lean_bridge.problem import Problem
+from lean_bridge.reading.lexing import comment_text
+from lean_bridge.reading.proofs import joined_header, whole_proof
+from lean_bridge.reading.theorems import as_header, has_theorem, theorems_in
+
+COLUMNS = {
+    "id": ("id", "name", "problem_id", "uuid", "theorem_names", "theorem_name", "problem_name"),
+    "header": ("header", "lean4_header", "preamble", "imports"),
+    "statement": ("formal_statement", "autoformalization", "statement", "lean4_code", "theorem"),
+    "proof": ("proof", "formal_proof", "formal_ground_truth", "full_proof"),
+    "informal": (
+        "informal",
+        "informal_statement",
+        "informal_prefix",
+        "informal_stmt",
+        "refined_statement",
+        "natural_language_statement",
+        "problem",
+    ),
+    "split": ("split",),
+}
+"""The names of each field. Of those that a row has, the first that is not empty is read."""
+
+Row: TypeAlias = Mapping[str, Any]
+Fields: TypeAlias = tuple[str, str, str, str, str, str]
+"""A row's text for each of `COLUMNS`: checked, but not yet split up."""
+
+
+def checked_fields(row: Row, number: int, default_split: str) -> Fields:
+    """The fields of a row that `to_problem` is certain to accept."""
+    columns = _columns_by_field(tuple(row))
+    values = []
+    for field, names in columns.items():
+        value = ""
+        for name in names:
+            cell = row[name]
+            if cell is not None and (value := _cell_text(field, name, cell)):
+                break
+        values.append(value)
+    identifier, header, statement, proof, informal, split = values
+    if not has_theorem(statement):
+        raise BadInput(_why_no_theorem(row, columns["statement"], statement))
+    return identifier or str(number), header, statement, proof, informal, split.strip() or default_split
+
+
+def to_problem(fields: Fields) -> Problem:
+    identifier, header, text, proof, informal, split = (field.replace("\r\n", "\n") for field in fields)
+    theorem = theorems_in(text)[-1]
+    header = joined_header(header, as_header(text[: theorem.lead]))
+    own_proof = text[theorem.start : theorem.end] if theorem.proved else ""
+    return Problem(
+        id=identifier,
+        header=header,
+        statement=theorem.statement,
+        informal=comment_text(informal) or theorem.informal,
+        proof=whole_proof(proof, header, theorem.statement) or own_proof,
+        split=split,
+    )
+
+
+def matching(columns: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
+    """The columns that go by one of `names`, in the order of `names`, ignoring case and punctuation."""
+    return tuple(column for name in names for column in columns if _plain(column) == _plain(name))
+
+
+def text_of(column: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise BadInput(f"`{column}` must be text, not {value!r:.60}")
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise BadInput(f"`{column}` holds half of a surrogate pair, {value[error.start]!r}") from None
+    return value
+
+
+def no_column(row: Row, names: tuple[str, ...]) -> str:
+    return f"no column named {' or '.join(names)}; the row has {', '.join(row)[:300] or 'no columns'}"
+
+
+@lru_cache(maxsize=64)
+def _columns_by_field(columns: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    return {field: matching(columns, names) for field, names in COLUMNS.items()}
+
+
+@lru_cache(maxsize=1024)
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _cell_text(field: str, column: str, cell: object) -> str:
+    if field in ("id", "split") and type(cell) is int:
+        return str(cell)
+    return text_of(column, cell)
+
+
+def _why_no_theorem(row: Row, columns: tuple[str, ...], statement: str) -> str:
+    if not columns:
+        return no_column(row, COLUMNS["statement"])
+    if not statement.strip():
+        return f"`{columns[0]}` is empty"
+    return f"the statement has no named `theorem` or `lemma` outside comments: {statement!r:.80}"

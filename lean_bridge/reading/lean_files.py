@@ -1,0 +1,32 @@
+"""Rows from `.lean` files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from lean_bridge.reading.columns import Row
+from lean_bridge.reading.text_files import MAX_ROW, read_text
+from lean_bridge.reading.theorems import as_header, scoped_start, theorems_in
+
+
+def lean_rows(path: Path, identifier: str) -> Iterator[tuple[int, Row]]:
+    """A row, with its line, for each unproved theorem; or for the last theorem, if all are proved.
+
+    A row's header is all that comes before it, less the other unproved theorems.
+    """
+    text = read_text(path, MAX_ROW)
+    theorems = theorems_in(text)
+    chosen = [theorem for theorem in theorems if not theorem.proved] or theorems[-1:]
+    shared, done, line = "", 0, 1
+    for theorem in chosen:
+        before = text[done : theorem.lead]
+        line += text.count("\n", done, theorem.start)
+        row = {
+            "id": identifier if len(chosen) == 1 else f"{identifier}/{theorem.name}",
+            "header": as_header(shared + before),
+            "statement": text[theorem.start : theorem.end],
+            "informal": theorem.informal,
+        }
+        yield line, row
+        shared = (shared + before[: scoped_start(before)]).rstrip()
+        line += text.count("\n", theorem.start, theorem.end)
+        done = theorem.end

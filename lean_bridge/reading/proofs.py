@@ -1,0 +1,70 @@
+"""Reconcile the texts of one problem, which data sets give with overlaps: header, statement and proof."""
+
+import re
+import textwrap
+
+from lean_bridge.reading.lexing import code_of
+from lean_bridge.reading.theorems import COMMAND, SORRY, theorems_in, with_newline
+
+_ONLY_ATTRIBUTES = re.compile(r"(?:@\[[^\]]*\] ?)+")
+
+
+def joined_header(given: str, inside_statement: str) -> str:
+    """One header from a header column and the text before the theorem: imports first, nothing twice."""
+    if not given.strip() or not inside_statement:
+        return inside_statement or with_newline(given)
+    first = _commands(given)
+    known = {key for key, _ in first}
+    commands = first + [(key, text) for key, text in _commands(inside_statement) if key not in known]
+    commands.sort(key=lambda command: not command[0].startswith("import "))
+    if commands == first:
+        return with_newline(given)
+    return with_newline("\n".join(text.removeprefix("\n") for _, text in commands))
+
+
+def whole_proof(proof: str, header: str, statement: str) -> str:
+    """A whole file, a whole theorem or bare tactics, as code that follows `header`. Unfinished gives ""."""
+    theorems = theorems_in(proof)
+    if not theorems:
+        return _after_statement(proof, statement)
+    last = theorems[-1]
+    known = {key for key, _ in _commands(header)}
+    helpers = "".join(
+        text
+        for key, text in _commands(proof[: last.lead])
+        if key.removesuffix(" in") not in known and not key.startswith("import ")
+    )
+    if not last.proved or SORRY.search(code_of(helpers)):
+        return ""
+    gap = proof[len(proof[: last.lead].rstrip()) : last.lead]
+    return (helpers + (gap if "\n" in gap else "\n") + proof[last.start : last.end]).strip()
+
+
+def _after_statement(proof: str, statement: str) -> str:
+    code = code_of(proof).strip()
+    if code in ("", "by", ":= by") or SORRY.search(code):
+        return ""
+    signature = statement.removesuffix(":= by")
+    if proof.lstrip().startswith(":="):
+        return signature + proof.strip()
+    if re.match(r"\s*by\s", proof):
+        return f"{signature}:= {proof.strip()}"
+    return f"{statement}\n" + textwrap.indent(textwrap.dedent(proof).strip("\n").rstrip(), "  ")
+
+
+def _commands(text: str) -> list[tuple[str, str]]:
+    """Each command as (its code with spacing normalised, its text with the comments before it)."""
+    code = code_of(text)
+    commands, done = [], 0
+    for limit in [*(found.start() for found in COMMAND.finditer(code)), len(code)]:
+        end = done + len(code[done:limit].rstrip())
+        spaced = " ".join(code[done:end].split())
+        if spaced and not _ONLY_ATTRIBUTES.fullmatch(spaced):
+            commands.append((_key(text[done:end], code[done:end]), text[done:end]))
+            done = end
+    return commands
+
+
+def _key(text: str, code: str) -> str:
+    """The words of a command, its literals included."""
+    return " ".join(text[word.start() : word.end()] for word in re.finditer(r"\S+", code))

@@ -1,0 +1,59 @@
+"""Millions of problems in little memory."""
+
+import marshal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import overload
+
+from lean_bridge.problem import Problem
+from lean_bridge.reading.columns import Fields, to_problem
+
+BLOCK_ROWS = 128
+
+
+class Problems(Sequence[Problem]):
+    """Checked rows, held in compressed blocks. A row becomes a `Problem` when it is asked for."""
+
+    def __init__(self, rows: Iterable[Fields]) -> None:
+        self._blocks: list[tuple[bytes, int]] = []
+        self._rest: list[Fields] = []
+        for row in rows:
+            if len(self._rest) == BLOCK_ROWS:
+                self._blocks.append(_pack(self._rest))
+                self._rest = []
+            self._rest.append(row)
+
+    def __len__(self) -> int:
+        return len(self._blocks) * BLOCK_ROWS + len(self._rest)
+
+    @overload
+    def __getitem__(self, index: int) -> Problem: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Problem]: ...
+    def __getitem__(self, index: int | slice) -> Problem | list[Problem]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        block, offset = divmod(range(len(self))[index], BLOCK_ROWS)
+        return to_problem(self._block(block)[offset])
+
+    def __iter__(self) -> Iterator[Problem]:
+        for block in range(len(self._blocks) + 1):
+            yield from map(to_problem, self._block(block))
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} problems>"
+
+    def _block(self, index: int) -> list[Fields]:
+        return _unpack(*self._blocks[index]) if index < len(self._blocks) else self._rest
+
+
+def _pack(rows: list[Fields]) -> tuple[bytes, int]:
+    import pyarrow
+
+    data = marshal.dumps(rows)
+    return pyarrow.compress(data, "zstd").to_pybytes(), len(data)
+
+
+def _unpack(data: bytes, size: int) -> list[Fields]:
+    import pyarrow
+
+    return marshal.loads(pyarrow.decompress(data, size, "zstd", asbytes=True))
