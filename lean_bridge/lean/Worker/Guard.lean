@@ -1,0 +1,102 @@
+/- What a response may contain. The lists come from `policy.py`. -/
+import Lean
+open Lean Parser
+
+namespace Worker
+
+structure Policy where
+  /-- The options that a response may set, as prefixes of their names. -/
+  options : Array Name
+  /-- The attributes that a response may give its declarations. -/
+  attributes : Array String
+  /-- Keywords and names that run code or touch files. -/
+  forbidden : Array String
+  axioms : Array Name
+  allowNative : Bool
+  heartbeats : Nat
+  maxMessages : Nat
+  maxOutput : Nat
+  deriving FromJson
+
+/-- Fails with the offending syntax and a description of it. -/
+abbrev Guard := Except (Syntax × String) Unit
+
+partial def firstWord : Syntax → Option String
+  | .atom _ word => word.trimAscii.toString
+  | .ident _ _ name _ => name.eraseMacroScopes.toString
+  | stx => stx.getArgs.findSome? firstWord
+
+def refuse (stx : Syntax) (what : String := s!"`{(firstWord stx).getD ""}`") : Guard :=
+  throw (stx, what)
+
+/-- The name and the value in a `set_option`, be it a command, a tactic or a term. -/
+def optionSet? (stx : Syntax) : Option (Name × Syntax) :=
+  if stx[0].isToken "set_option" then some (stx[1].getId.eraseMacroScopes, stx[3]) else none
+
+/-- Numbers, Booleans, `.constructors`, and lists and records of them. -/
+partial def isLiteral (stx : Syntax) : Bool :=
+  match stx with
+  | .ident _ _ name _ => [`true, `false, `none, `some, .anonymous].contains name
+  | .node _ kind args =>
+    [``Term.dotIdent, ``Term.structInstLVal].contains kind && !args.any (·.find? isBracket |>.isSome)
+      || containers.contains kind && args.all isLiteral
+  | _ => true
+where
+  isBracket (stx : Syntax) := stx.isToken "["
+  containers := [nullKind, groupKind, choiceKind, numLitKind, hygieneInfoKind, ``Term.app, ``Term.paren,
+    ``Term.hygienicLParen, ``«term[_]», ``«term{}», ``Term.structInst, ``Term.structInstFields,
+    ``Term.structInstField, ``Term.structInstFieldDef, ``Term.optEllipsis]
+
+/-- The value in a tactic's `(name := value)`. Some tactics compile such a value and run it. -/
+def configValue? (stx : Syntax) : Option Syntax :=
+  let isConfig := stx.getKind.components.getLast? == some `valConfigItem
+    || stx[1].isToken "config" || stx[1].isToken "simp_config"
+  if isConfig then some stx[3] else none
+
+def guardNode (policy : Policy) (stx : Syntax) : Guard := do
+  let words : List String := match stx with
+    | .atom _ word => [word.trimAscii.toString]
+    | .ident _ _ name _ => name.components.map (Name.toString · (escape := false))
+    | _ => []
+  if words.any policy.forbidden.contains then refuse stx
+  if [``Term.unsafe, ``Command.unsafe, ``Command.partial, ``Command.meta].contains stx.getKind then refuse stx
+  if let some (name, _) := optionSet? stx then
+    unless policy.options.any (·.isPrefixOf name) do refuse stx s!"the option `{name}`"
+  if stx.isOfKind ``Term.attrInstance then
+    let name := (firstWord stx[1]).getD ""
+    unless policy.attributes.contains name do refuse stx s!"the attribute `{name}`"
+  if let some value := configValue? stx then
+    unless isLiteral value do refuse value "a tactic's setting that is not a literal"
+
+partial def guardTree (policy : Policy) (stx : Syntax) : Guard := do
+  guardNode policy stx
+  stx.getArgs.forM (guardTree policy)
+
+/-- Allows plain declarations and scoping. A library's command, such as `lemma`, counts as what it expands to. -/
+partial def guardCommand (policy : Policy) (stx : Syntax) : Elab.Command.CommandElabM Guard := do
+  let all (commands : Array Syntax) := return (← commands.mapM (guardCommand policy)).forM id
+  let kind := stx.getKind
+  if let .error refusal := guardTree policy stx then return .error refusal
+  if kind == ``Command.declaration then
+    return unless declarations.contains stx[1].getKind do refuse stx[1]
+  if scoping.contains kind then return .ok ()
+  if kind == ``Command.mutual then return ← all stx[1].getArgs
+  if kind == ``Command.in && scoping.contains stx[0].getKind then return ← all #[stx[2]]
+  if kind == nullKind || kind == choiceKind then return ← all stx.getArgs
+  if (`Lean).isPrefixOf kind then return refuse stx
+  match ← Elab.liftMacroM (Macro.expandMacro? stx) with
+  | some expansion => return (← guardCommand policy expansion).mapError fun (_, what) => (stx, what)
+  | none => return refuse stx
+where
+  declarations := [``Command.theorem, ``Command.definition, ``Command.abbrev, ``Command.example]
+  scoping := [``Command.open, ``Command.set_option, ``Command.section, ``Command.namespace, ``Command.end,
+    ``Command.universe]
+
+/-- Whether a definition builds syntax or has effects. Lean can be made to run one with no keyword
+that `guardTree` would see: `autoParam P t` runs the tactic that the definition `t` evaluates to. -/
+def isMetaprogram : ConstantInfo → Bool
+  | .defnInfo info => (info.type.getUsedConstants ++ info.value.getUsedConstants).any fun used =>
+    [`IO, `EIO, `BaseIO, `EST, `ST, `Lean.Syntax, `Lean.Core, `Lean.Meta, `Lean.Elab].any (·.isPrefixOf used)
+  | _ => false
+
+end Worker

@@ -1,0 +1,85 @@
+/- Decides whether a response proves the trusted statement. -/
+import Worker.Frontend
+open Lean Elab
+
+namespace Worker
+
+/-- A statement, elaborated once in its untouched header. -/
+structure Problem where
+  header : Command.State
+  /-- The theorem's name, or none for an `example`. -/
+  name : Option Name
+  meaning : Expr
+  /-- The tactics in the statement's own `(x : T := by ..)` binders. -/
+  binderTactics : Array Expr
+
+/-- Rewrites `e` to mention only the header's constants, so that no name which a response can declare
+has a say in it. Definitions (`demo.match_1`, for one) are unfolded, and proofs reduced to what they prove. -/
+partial def unfoldNew (header env : Environment) (e : Expr) : Expr :=
+  e.replace fun
+    | .mdata _ inner => unfoldNew header env inner
+    | .const name levels =>
+      if header.contains name then none else
+      match env.toKernelEnv.find? name with
+      | some info@(.defnInfo _) => unfoldNew header env (info.instantiateValueLevelParams! levels)
+      | some info@(.thmInfo _) =>
+        mkApp (mkConst ``lcProof) (unfoldNew header env (info.instantiateTypeLevelParams levels))
+      | _ => none
+    | _ => none
+
+/-- What a declaration claims, with its universes numbered. -/
+def meaningOf (header env : Environment) (info : ConstantInfo) : Expr :=
+  let universes := info.levelParams.mapIdx fun index _ => Level.param (.num `u index)
+  unfoldNew header env (info.instantiateTypeLevelParams universes)
+
+def hasSorry (info : ConstantInfo) : Bool :=
+  info.type.hasSorry || (info.value? (allowOpaque := true)).any (·.hasSorry)
+
+def checkAxioms (header env : Environment) (name : Name) : CheckM Unit := do
+  let policy ← read
+  let (axioms, _) ← (collectAxioms name : CoreM _).toIO { fileName := "", fileMap := default } { env }
+  if axioms.contains ``sorryAx then reject "sorry" s!"`{name}` depends on `sorry`."
+  for used in axioms do
+    -- The guard refuses `axiom`, so a new one can only have come from a tactic.
+    let native := !header.contains used && used.components.contains `_native
+    unless policy.axioms.contains used || policy.allowNative && native do
+      reject "axiom" s!"`{name}` depends on the axiom `{used}`."
+
+def loadProblem (header : Command.State) (statement : String) : CheckM Problem := do
+  let env := (← runText (statement ++ " sorry") .statement header).env
+  let added := newConstants header.env env
+  let #[target] := added.filter hasSorry
+    | reject "sorry" "The statement must hold one theorem, and no `sorry` of its own."
+  if target.type.hasSorry then reject "sorry" "The statement contains `sorry`."
+  for used in target.type.getUsedConstants do checkAxioms header.env env used
+  let name := privateToUserName target.name
+  return {
+    header
+    name := if name.getString!.startsWith examplePrefix then none else some name
+    meaning := meaningOf header.env env target
+    binderTactics := (added.filter (·.type.isConstOf ``Syntax)).filterMap (·.value?) }
+
+def findTarget (problem : Problem) (env : Environment) (added : Array ConstantInfo) : CheckM Name := do
+  let named := added.filter fun info =>
+    !info.isUnsafe && !info.isPartial && problem.name.all (· == privateToUserName info.name)
+  if named.isEmpty then
+    reject "changed_statement" s!"The code does not declare `{problem.name.getD `example}`."
+  let some target := named.find? (meaningOf problem.header.env env · == problem.meaning)
+    | reject "changed_statement" "The theorem does not state what the problem states."
+  return target.name
+
+/-- Has the kernel alone check the new constants again, on top of the header. -/
+def replay (header : Environment) (added : Array ConstantInfo) : CheckM Unit := do
+  let constants := added.foldl (fun map info => map.insert info.name info) {}
+  if let .error failure ← (header.replay constants).toBaseIO then reject "kernel" (toString failure)
+
+def judge (problem : Problem) (code : String) : CheckM Unit := do
+  let header := problem.header.env
+  let env := (← runText code (.response problem.binderTactics) problem.header).env
+  let added := newConstants header env
+  let target ← findTarget problem env added
+  if let some info := added.find? hasSorry then reject "sorry" s!"`{info.name}` uses `sorry`."
+  checkAxioms header env target
+  replay header added
+
+end Worker

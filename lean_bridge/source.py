@@ -1,0 +1,58 @@
+"""Lean text as text: its comments, its strings and where its commands begin."""
+
+import re
+
+_OPENER = re.compile(r"""--[^\n]*|/-|«[^»\n]*»|(?<![\w'])'(?:\\.|[^\\\n])'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_NESTING = re.compile(r"/-|-/")
+_COMMAND = re.compile(
+    r"@\[|#\w|(?:import|open|set_option|namespace|section|end|universe|variable|attribute|export|include|omit"
+    r"|theorem|lemma|example|def|abbrev|instance|structure|class|inductive|axiom|opaque|mutual"
+    r"|private|protected|noncomputable|partial|unsafe|nonrec|local|scoped"
+    r"|notation|infix[lr]?|prefix|postfix|syntax|macro|macro_rules|elab|elab_rules|declare_syntax_cat)(?![\w'.])"
+)
+_ONLY_MODIFIERS = re.compile(r"(?:@\[[^\]]*\]|private|protected|noncomputable|partial|unsafe|nonrec|\s)*")
+
+
+def blank(text: str) -> str:
+    """Spaces in place of the text, so that every line and column around it stays where it is."""
+    return re.sub(r"[^\r\n]", " ", text)
+
+
+def mask(code: str) -> str:
+    """The code with its comments blanked, and the insides of its literals and «names» made underscores."""
+    pieces, done = [], 0
+    while match := _OPENER.search(code, done):
+        start = match.start()
+        end = comment_end(code, start) if match[0] == "/-" else match.end()
+        text = code[start:end]
+        hidden = blank(text) if text[0] in "-/" else text[0] + "_" * (len(text) - 2) + text[-1]
+        pieces += [code[done:start], hidden]
+        done = end
+    return "".join(pieces) + code[done:]
+
+
+def comment_end(code: str, start: int) -> int:
+    """Where the block comment that opens at `start` ends. Such comments nest."""
+    depth = 1
+    # Lean takes the character after the opener for granted, as it tells a docstring from a comment.
+    for match in _NESTING.finditer(code, start + 3):
+        depth += 1 if match[0] == "/-" else -1
+        if depth == 0:
+            return match.end()
+    return len(code)
+
+
+def commands(code: str) -> list[slice]:
+    """The top-level commands, judged by keyword and indentation. Each has its docstring and modifiers."""
+    masked = mask(code)
+    lines = list(re.finditer(r"^( *)(\S(?:.*\S)?)", masked, re.MULTILINE))
+    spans: list[slice] = []
+    for line in lines:
+        begins = len(line[1]) <= len(lines[0][1]) and _COMMAND.match(line[2])
+        if spans and (not begins or _ONLY_MODIFIERS.fullmatch(masked[spans[-1]])):
+            spans[-1] = slice(spans[-1].start, line.end())
+        else:
+            docstring = code.find("/--", spans[-1].stop if spans else 0, line.start(2))
+            is_docstring = docstring >= 0 and not code[code.rfind("\n", 0, docstring) + 1 : docstring].strip()
+            spans.append(slice(docstring if is_docstring else line.start(2), line.end()))
+    return spans

@@ -1,0 +1,129 @@
+"""Finding or installing Lean, and building the worker with it."""
+
+import fcntl
+import hashlib
+import logging
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from lean_bridge.errors import BadInput, LeanFailure
+from lean_bridge.process import Command, run
+
+LEAN_VERSION = "4.33.0"
+
+_SOURCES = Path(__file__).parent / "lean"
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    root: Path
+    """The folder that holds `bin/lean`."""
+    version: str
+    worker: Path
+
+
+def setup() -> Toolchain:
+    """A Lean with the worker built: the user's if it suits, else conda-forge's, installed on first use."""
+    if root := _users_lean():
+        try:
+            return build_worker(root)
+        except LeanFailure as failure:
+            _log.warning("The Lean in %s cannot build the worker, so it is not used. %s", root, failure)
+    return build_worker(_once(cache_folder() / f"lean-{LEAN_VERSION}", _install))
+
+
+def cache_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("PLPO_CACHE") or caches / "plpo-jax").expanduser().absolute()
+
+
+def environment(root: Path) -> dict[str, str]:
+    """The variables under which Lean's tools find this toolchain, and no other's libraries."""
+    inherited = {name: value for name, value in os.environ.items() if name not in ("LEAN_PATH", "LEAN")}
+    libraries = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
+    return inherited | {
+        "LEAN_SYSROOT": str(root),
+        "PATH": f"{root / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        libraries: os.pathsep.join(filter(None, [str(root / "lib" / "lean"), os.environ.get(libraries)])),
+    }
+
+
+def build_worker(root: Path) -> Toolchain:
+    version = _version(root / "bin" / "lean")
+    if version is None:
+        raise LeanFailure(f"The Lean in {root} does not run. Delete it or install it again.")
+    files = [_SOURCES / "lakefile.toml", *sorted(_SOURCES.rglob("*.lean"))]
+    sources = {file.relative_to(_SOURCES): file.read_bytes() for file in files}
+    # The binary finds its shared libraries by the toolchain's path, so that is part of the key.
+    key = hashlib.sha256(b"\0".join([bytes(root), *sources.values()])).hexdigest()[:16]
+    folder = _once(cache_folder() / f"worker-{version}-{key}", lambda out: _build(root, sources, out))
+    return Toolchain(root, version, folder / "worker")
+
+
+def _users_lean() -> Path | None:
+    lean = shutil.which("lean")
+    version = _version(Path(lean)) if lean else None
+    if not lean or not version or version.split(".")[:2] != LEAN_VERSION.split(".")[:2]:
+        return None
+    return Path(run(Command([lean, "--print-prefix"])).stdout.strip())
+
+
+def _version(lean: Path) -> str | None:
+    try:
+        match = re.search(r"version ([\w.-]+)", run(Command([lean, "--version"])).stdout)
+    except LeanFailure:
+        return None
+    return match[1] if match else None
+
+
+def _once(folder: Path, make: Callable[[Path], None]) -> Path:
+    """Has one caller fill the folder while others wait. What an interrupted caller left is thrown away."""
+    done = folder / ".complete"
+    if done.exists():
+        return folder
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        lock = folder.with_name(f"{folder.name}.lock").open("w")
+    except OSError as error:
+        raise BadInput(f"Cannot write to {folder.parent}: {error.strerror}. Set PLPO_CACHE.") from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            done.touch()
+    return folder
+
+
+def _install(prefix: Path) -> None:
+    _log.info("Installing Lean %s in %s (0.8 GB to download, 3.7 GB on disk)", LEAN_VERSION, prefix)
+    downloads = prefix / ".downloads"
+    script = Path(__file__).with_name("install.py")
+    result = run(Command([sys.executable, "-P", script, f"lean4=={LEAN_VERSION}", prefix, downloads]))
+    if result.returncode != 0:
+        cause = result.stderr.strip().rpartition("\n")[2]
+        raise LeanFailure(
+            f"Could not install Lean from conda-forge: {cause}\n"
+            f"Check the network and the disk, or put a Lean {LEAN_VERSION} on PATH."
+        )
+    shutil.rmtree(downloads)
+
+
+def _build(root: Path, sources: dict[Path, bytes], folder: Path) -> None:
+    _log.info("Building the Lean worker in %s", folder)
+    package = folder / "package"
+    for name, content in sources.items():
+        (package / name).parent.mkdir(parents=True, exist_ok=True)
+        (package / name).write_bytes(content)
+    result = run(Command([root / "bin" / "lake", "build"], environment(root), package))
+    if result.returncode != 0:
+        raise LeanFailure(f"The worker's build failed:\n{(result.stdout + result.stderr)[-2000:]}")
+    (package / ".lake" / "build" / "bin" / "worker").rename(folder / "worker")
+    shutil.rmtree(package)
