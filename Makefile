@@ -1,0 +1,34 @@
+# Each target does its own set-up, and repeats none of it that is done.
+
+PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+OUT ?= runs/demo
+SEED ?= 0
+
+.PHONY: setup demo test lint
+
+setup: .venv/.installed
+	$(BIN)/plpo setup
+
+demo: setup
+	$(BIN)/plpo demo --out "$(OUT)" --seed $(SEED)
+
+test: setup lint
+	$(BIN)/pytest
+
+lint: .venv/.test-tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.installed: requirements.txt pyproject.toml
+	@test -n "$(PYTHON)" || { echo "Python 3.11 or later is needed: make PYTHON=/path/to/python" >&2; exit 2; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --requirement requirements.txt --editable .
+	touch $@
+
+.venv/.test-tools: requirements-test.txt .venv/.installed
+	$(BIN)/pip install --quiet --no-compile --constraint requirements.txt --requirement requirements-test.txt
+	touch $@

@@ -1,0 +1,36 @@
+"""What `verify` and `repair` share: a file of attempts in, one line of JSON out for each, in order."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from lean_bridge.pool import LeanPool
+from lean_bridge.problem import Problem
+from lean_bridge.reading import read_attempts
+from lean_bridge.reading.attempts import given_id
+from lean_bridge.settings import LeanSettings
+from plpo_jax import progress
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptFile:
+    file: tyro.conf.Positional[Path]
+    """JSON Lines with id, header, statement and response."""
+    lean: LeanSettings = LeanSettings()
+
+    def print_each(self, title: str, judge: Callable[[LeanPool, Problem, str], dict[str, Any]]) -> None:
+        attempts = read_attempts(self.file)
+        with LeanPool(self.lean) as pool, progress.bar(title, len(attempts), keep=False) as advance:
+            threads = ThreadPoolExecutor(pool.size)
+            try:
+                results = threads.map(lambda attempt: judge(pool, *attempt), attempts)
+                for (problem, _), result in zip(attempts, results, strict=True):
+                    print(json.dumps({"id": given_id(problem), **result}, ensure_ascii=False), flush=True)
+                    advance()
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,80 @@
+"""The `plpo` command. Results go to standard output; progress and errors go to standard error."""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from experiments import options
+from lean_bridge.errors import BadInput, LeanFailure
+from plpo_jax.errors import RunStopped, UsageError
+from plpo_jax.progress import console
+
+COMMANDS = {
+    "setup": "Install Lean if none is found, build the worker, and list the devices",
+    "demo": "Run the whole pipeline at toy size",
+    "problems": "Generate core-Lean problems with reference proofs",
+    "sft": "Fine-tune a model on proofs",
+    "train": "Train a model by reinforcement learning",
+    "dry-run": "Estimate the memory that training needs on each device",
+    "eval": "Measure pass@k",
+    "export": "Write a run's model as a Hugging Face folder",
+    "verify": "Judge responses with Lean",
+    "repair": "Repair broken proofs",
+}
+USAGE = "usage: plpo COMMAND [--help]\n\n" + "\n".join(
+    f"  {name:<10}{text}" for name, text in COMMANDS.items()
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Status 2 means bad input, and 1 a failure that is not the input's."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help"):
+        print(USAGE)
+        return 0
+    if name not in COMMANDS:
+        return _fail(f"{name!r} is not a command\n\n{USAGE}", 2)
+    _quieten_libraries()
+    try:
+        command = importlib.import_module(f"experiments.commands.{name.replace('-', '_')}")
+        command.run(options.parse(command.Options, f"plpo {name}", rest))
+    except (UsageError, BadInput) as error:
+        return _fail(error, 2)
+    except (
+        FileNotFoundError,
+        FileExistsError,
+        IsADirectoryError,
+        NotADirectoryError,
+        PermissionError,
+    ) as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else error, 2)
+    except LeanFailure as error:
+        return _fail(f"Lean failed, and no proof was blamed for it: {error}", 1)
+    except (RunStopped, OSError) as error:
+        return _fail(error, 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    return 0
+
+
+class _AboveTheBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(self.format(record), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _quieten_libraries() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    for package in ("experiments", "lean_bridge", "plpo_jax"):
+        logger = logging.getLogger(package)
+        logger.setLevel(logging.INFO)
+        logger.handlers, logger.propagate = [_AboveTheBars()], False
+
+
+def _fail(cause: object, status: int) -> int:
+    print(f"plpo: {cause}", file=sys.stderr)
+    return status

@@ -1,0 +1,98 @@
+"""The options that `sft`, `train` and `eval` share, and opening what they name."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from lean_bridge.problem import Problem
+from lean_bridge.reading import read_problems
+from lean_bridge.settings import LeanSettings
+from plpo_jax import plugins
+from plpo_jax.errors import UsageError, require
+from plpo_jax.proving.settings import Prompting
+from plpo_jax.settings import Devices
+from plpo_jax.task import Task
+
+if TYPE_CHECKING:
+    from plpo_jax.models.hugging_face import Model
+    from plpo_jax.runs.identity import Description
+
+
+@dataclass(frozen=True, kw_only=True)
+class Configurable:
+    scale: Literal["paper", "tiny"] = "paper"
+    """tiny takes the demo's sizes and learning rate."""
+    config: Path | None = None
+    """A TOML, JSON or YAML file of settings, named as the flags are. Flags override it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs(Configurable):
+    model: str
+    """A Hugging Face name or folder, or the folder of a run."""
+    problems: str | None = None
+    """A file of problems, a folder of .lean files, or a Hugging Face data set."""
+    prompting: Prompting = Prompting()
+
+    def read_problems(self) -> Sequence[Problem]:
+        require(self.problems, "--problems is required")
+        return read_problems(str(self.problems), self.prompting.split)
+
+    def open_model(self, devices: Devices) -> "Model":
+        from plpo_jax import hosts
+        from plpo_jax.runs import trained
+
+        if devices.distributed:
+            hosts.join()
+        return trained.open_model(self.model)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskInputs(Inputs):
+    task: str | None = None
+    """Your own task in place of Lean, as package:Class. It is given --problems, if that is set."""
+    lean: LeanSettings = LeanSettings()
+
+    @contextmanager
+    def open(self, devices: Devices, *, repair: str = "off") -> Iterator[tuple["Model", Task]]:
+        if self.task:
+            model = self.open_model(devices)
+            with closing(self._own_task(self.task)) as task:
+                yield model, task
+            return
+
+        problems, model = self.read_problems(), self.open_model(devices)
+
+        from lean_bridge.pool import LeanPool
+        from plpo_jax import hosts
+        from plpo_jax.proving.prompts import choose_format
+        from plpo_jax.proving.task import LeanTask
+
+        form = choose_format(self.prompting, has_chat_template=model.tokenizer.has_chat_template)
+        with LeanPool(self.lean) as pool:
+            hosts.on_leader(lambda: pool.check_problem(problems[0]))  # a missing library stops the run here
+            yield model, LeanTask(problems, pool, form, repair=repair)
+
+    def describe(self, *settings: Any) -> "Description":
+        from plpo_jax.runs import identity
+
+        description = identity.describe(
+            *settings, self.prompting, self.lean, model=self.model, problems=self.problems
+        )
+        description.experiment["task"] = self.task
+        return description
+
+    def _own_task(self, name: str) -> Task:
+        kind = plugins.load(name, "--task")
+        require(
+            isinstance(kind, type) and issubclass(kind, Task),
+            f"--task {name} is not a subclass of plpo_jax.task.Task",
+        )
+        try:
+            return kind(*([self.problems] if self.problems else []))
+        except TypeError as error:
+            raise UsageError(
+                f"--task {name} cannot be made {'with' if self.problems else 'without'} --problems: {error}"
+            ) from None

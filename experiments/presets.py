@@ -1,0 +1,30 @@
+"""The papers' algorithms, each a few settings away from the defaults, which are PLPO's."""
+
+from typing import Any, Literal
+
+Preset = Literal[
+    "plpo", "grpo-hybrid", "gspo", "gspo-wide", "gspo-sum", "proofaug-plus", "direct-replacement"
+]
+
+PRESETS: dict[Preset, dict[str, Any]] = {
+    "plpo": {},
+    "grpo-hybrid": {"loss": "grpo"},
+    "gspo": {"loss": "gspo"},
+    "gspo-wide": {"loss": "gspo", "eps_low": 0.2, "eps_high": 0.27},
+    "gspo-sum": {"loss": "gspo", "eps_low": 0.2, "eps_high": 0.27, "rejection": "sum"},
+    "proofaug-plus": {"repair": "conditioned"},
+    "direct-replacement": {"loss": "grpo", "repair": "always", "baseline_rewards": "repaired"},
+}
+
+_TINY_SAMPLING = {"temperature": 1.0, "max_prompt_tokens": 160, "max_response_tokens": 96}
+
+TINY: dict[str, dict[str, Any]] = {
+    "sft": {"learning_rate": 2e-3, "warmup_steps": 40, "batch_size": 16, "epochs": 60, "weight_decay": 0.1},
+    "train": {"learning_rate": 2e-4, "warmup_steps": 8, "prompts": 32, "iterations": 40, **_TINY_SAMPLING},
+    "eval": _TINY_SAMPLING,
+}
+"""What `--scale tiny` changes, by command: the demo's sizes and learning rates."""
+
+
+def values(command: str, scale: str, preset: Preset = "plpo") -> dict[str, Any]:
+    return PRESETS[preset] | (TINY[command] if scale == "tiny" else {})

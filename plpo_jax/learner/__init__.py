@@ -1,0 +1,1 @@
+"""From samples to new weights: packing, log-probs and the sharded update."""

@@ -1,0 +1,115 @@
+"""The weights in training, and the two things done with them: measuring samples and learning from them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from plpo_jax import losses
+from plpo_jax.errors import RunStopped
+from plpo_jax.learner import packing
+from plpo_jax.learner.packing import MicroBatch, Sample
+from plpo_jax.learner.steps import State, Statistics, Steps
+from plpo_jax.models import lora, sharding
+from plpo_jax.models.hugging_face import Model
+from plpo_jax.models.weights import Params
+
+
+class Measured(NamedTuple):
+    """One value for each token of a response."""
+
+    logp: np.ndarray
+    entropy: np.ndarray
+
+
+class Learner:
+    def __init__(self, steps: Steps, model: Model, *, seed: int = 0, state: State | None = None) -> None:
+        """Starts from `model`, or goes on from `state`. Either way `model` is the reference policy."""
+        self.steps = steps
+        mesh, rank = steps.policy.mesh, steps.settings.lora_rank
+        self.base = model.load(mesh, steps.policy.decoder.dtype) if steps.keeps_base else None
+        if state is None and rank:
+            layout = steps.state_layout.trained
+            state = steps.start(
+                jax.jit(lambda: lora.initialise(model.config, rank, seed), out_shardings=layout)()
+            )
+        self.state: State = state or steps.start(model.load(mesh))
+
+    def weights(self) -> Params:
+        """The policy as plain weights. They are valid until the next update, which reuses their memory."""
+        if self.steps.settings.lora_rank:
+            return lora.merge(self.base, self.state.trained, self.steps.settings.lora_scale)
+        return self.state.trained
+
+    def affects_gradient(self, sample: Sample) -> bool:
+        loss = self.steps.loss
+        return sample.weight != 0 and (
+            sample.advantage != 0 or loss.kl_weight != 0 or not loss.needs_advantage
+        )
+
+    def measure(self, samples: Sequence[Sample], *, reference: bool = False) -> list[Measured]:
+        """Log-probs and entropies under the current policy, or the reference."""
+        variables = (
+            {"params": self.base} if reference else self.steps.variables(self.state.trained, self.base)
+        )
+        results = {}
+        for order, batch in self._batches(samples):
+            logp, entropy = jax.device_get(self.steps.measure(variables, batch))
+            for row, index in enumerate(order):
+                time = slice(len(samples[index].response))
+                results[index] = Measured(logp[row, time].copy(), entropy[row, time].copy())
+        return [results[index] for index in range(len(samples))]
+
+    def freeze(self, samples: Sequence[Sample], *, also: Sequence[Sample] = ()) -> tuple[list[Sample], float]:
+        """Makes the current policy the old policy of `samples`. Also gives its mean token entropy on `also`."""
+        trained = [sample for sample in samples if self.affects_gradient(sample)]
+        wanted = list({_text(sample): sample for sample in (*trained, *also)}.values())
+        old = dict(zip(map(_text, wanted), self.measure(wanted), strict=True))
+        frozen = {sample: replace(sample, old_logp=old[_text(sample)].logp) for sample in trained}
+        if self.steps.loss.kl_weight:
+            for sample, reference in zip(trained, self.measure(trained, reference=True), strict=True):
+                frozen[sample] = replace(frozen[sample], ref_logp=reference.logp)
+        entropy = np.concatenate([old[_text(sample)].entropy for sample in also]).mean() if also else math.nan
+        return [frozen.get(sample, sample) for sample in samples], float(entropy)
+
+    def gradient(self, minibatch: Sequence[Sample]) -> tuple[Params, Statistics]:
+        """The minibatch's gradient and summed statistics, however it is split and whatever is skipped."""
+        lengths = np.array([len(sample.response) for sample in minibatch])
+        denominators = np.array(
+            [losses.denominator(f, lengths) for f in (self.steps.loss.function, losses.kl)], "f"
+        )
+        total, parts = self.steps.zeros(), []
+        for _, batch in self._batches([sample for sample in minibatch if self.affects_gradient(sample)]):
+            total, statistics = self.steps.accumulate(
+                total, self.state.trained, self.base, batch, denominators
+            )
+            parts.append(statistics)
+        sums: Any = Counter(loss=0)
+        for statistics in jax.device_get(parts):
+            sums.update({name: float(value) for name, value in statistics.items()})
+        return total, dict(sums)
+
+    def update(self, minibatch: Sequence[Sample]) -> Statistics:
+        """One optimiser step. Its statistics add up over steps: divide `loss` and the norm by `updates`."""
+        gradient, statistics = self.gradient(minibatch)
+        self.state, norm = self.steps.apply(self.state, gradient)
+        if np.isfinite(norm):
+            return statistics | {"updates": 1, "gradient_norm": float(norm)}
+        if (streak := int(self.state.nonfinite)) >= self.steps.settings.max_nonfinite:
+            raise RunStopped(
+                f"{streak} gradients in a row were not finite. None was applied, and any checkpoint is intact. "
+                "Check the loss and the rewards, or try --dtype float32"
+            )
+        return {"nonfinite_updates": 1}
+
+    def _batches(self, samples: Sequence[Sample]) -> Iterator[tuple[list[int], MicroBatch]]:
+        for order, batch in packing.pack(samples, self.steps.shape):
+            yield order, sharding.place(batch, self.steps.batch_layout)
+
+
+def _text(sample: Sample) -> tuple[Any, Any]:
+    return sample.prompt, sample.response

@@ -1,0 +1,135 @@
+"""The learner's compiled programs. They hold no weights, so a dry run can compile them from shapes alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from plpo_jax import losses
+from plpo_jax.learner import packing
+from plpo_jax.learner.logprobs import logprobs
+from plpo_jax.learner.packing import MicroBatch
+from plpo_jax.models import lora, sharding, weights
+from plpo_jax.models.policy import Policy
+from plpo_jax.models.weights import Params
+from plpo_jax.settings import Optimiser
+
+Statistics = dict[str, Any]
+ROW_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Loss:
+    function: Callable[..., tuple[Array, Statistics]]
+    """With the signature of `losses.plpo`."""
+    kl_weight: float = 0.0
+    needs_advantage: bool = True
+    """Whether a sample of zero advantage is known to add nothing to `function`."""
+
+
+class State(NamedTuple):
+    trained: Params
+    """fp32: the model's weights, or its LoRA adapters."""
+    optimiser: Any
+    nonfinite: Array
+    """How many gradients in a row have not been finite."""
+
+
+class Steps:
+    def __init__(self, policy: Policy, loss: Loss, settings: Optimiser, *, tokens: int, samples: int) -> None:
+        """A micro-batch has about `tokens` tokens on each device, and at most `samples` samples."""
+        config, mesh = policy.decoder.config, policy.mesh
+        self.policy = replace(policy, decoder=policy.decoder.clone(lora_scale=settings.lora_scale))
+        self.loss, self.settings, self.shape = loss, settings, _shape(policy, tokens, samples)
+        self.described = (
+            lora.describe(config, settings.lora_rank) if settings.lora_rank else weights.describe(config)
+        )
+        self.keeps_base = bool(settings.lora_rank or loss.kl_weight)
+        self._optimiser = _adamw(settings, self.described)
+
+        whole, trained = sharding.layout(mesh), sharding.layouts(mesh, self.described)
+        shapes = jax.tree.map(lambda weight: jax.ShapeDtypeStruct(weight.shape, jnp.float32), self.described)
+        self.state_shapes = jax.eval_shape(self._start, shapes)
+        moments = optax.tree_map_params(
+            self._optimiser,
+            lambda _, s: s,
+            self.state_shapes.optimiser,
+            trained,
+            transform_non_params=lambda _: whole,
+        )
+        self.state_layout = State(trained, moments, whole)
+        rows, unpacked = packing.empty(self.shape)
+        self.batch_layout = MicroBatch(
+            jax.tree.map(lambda x: sharding.layout(mesh, ["batch"], x.shape), rows),
+            jax.tree.map(lambda _: whole, unpacked),
+        )
+
+        self.start = jax.jit(self._start, donate_argnums=0, out_shardings=self.state_layout)
+        self.zeros = jax.jit(lambda: optax.tree.zeros_like(shapes), out_shardings=trained)
+        self.measure = jax.jit(lambda *inputs: logprobs(self.policy, *inputs), out_shardings=whole)
+        self.accumulate = jax.jit(self._accumulate, donate_argnums=0, out_shardings=(trained, whole))
+        self.apply = jax.jit(self._apply, donate_argnums=0, out_shardings=(self.state_layout, whole))
+
+    def variables(self, trained: Params, base: Params | None) -> dict[str, Any]:
+        return {"params": base, "lora": trained} if self.settings.lora_rank else {"params": trained}
+
+    def _start(self, trained: Params) -> State:
+        return State(trained, self._optimiser.init(trained), jnp.zeros((), jnp.int32))
+
+    def _accumulate(
+        self, total: Params, trained: Params, base: Params | None, batch: MicroBatch, denominators: Any
+    ) -> tuple[Params, Statistics]:
+        """Adds a micro-batch's gradient to `total`. The denominators, loss's and KL's, are the minibatch's."""
+
+        def objective(trained: Params) -> tuple[Array, Statistics]:
+            logp, _ = logprobs(self.policy, self.variables(trained, base), batch)
+            _, mask, old_logp, ref_logp, advantage, weight = batch.unpacked
+            loss, statistics = self.loss.function(
+                logp, old_logp, advantage, mask, weight=weight, denominator=denominators[0]
+            )
+            if self.loss.kl_weight:
+                kl, more = losses.kl(
+                    logp, old_logp, ref_logp, mask, weight=weight, denominator=denominators[1]
+                )
+                loss, statistics = loss + self.loss.kl_weight * kl, {**more, **statistics}
+            return loss, {**statistics, "loss": loss}
+
+        gradient, statistics = jax.grad(objective, has_aux=True)(trained)
+        return optax.tree.add(total, gradient), statistics
+
+    def _apply(self, state: State, gradient: Params) -> tuple[State, Array]:
+        """One AdamW step, or none if the gradient is not finite. Also gives the norm before clipping."""
+        norm = optax.tree.norm(gradient)
+        updates, moments = self._optimiser.update(gradient, state.optimiser, state.trained)
+        stepped = State(optax.apply_updates(state.trained, updates), moments, jnp.zeros((), jnp.int32))
+        skipped = state._replace(nonfinite=state.nonfinite + 1)
+        return optax.tree.where(jnp.isfinite(norm), stepped, skipped), norm
+
+
+def _shape(policy: Policy, tokens: int, samples: int) -> packing.Shape:
+    limits, block = policy.limits, policy.decoder.block
+    longest = max(limits.max_prompt_tokens + limits.max_response_tokens, min(tokens, ROW_TOKENS))
+    length = -(-longest // block) * block
+    rows = max(1, tokens // length) * sharding.shards(policy.mesh, "batch")
+    return packing.Shape(rows, length, samples, limits.max_response_tokens)
+
+
+def _adamw(settings: Optimiser, described: Params) -> optax.GradientTransformation:
+    def rate(step: Any) -> Array:
+        return settings.learning_rate * jnp.minimum(1, (step + 1) / max(1, settings.warmup_steps))
+
+    matrices = jax.tree.map(lambda weight: weight.is_matrix, described)
+    return optax.chain(
+        optax.clip_by_global_norm(settings.clip_norm),
+        optax.scale_by_adam(settings.adam_b1, settings.adam_b2),
+        optax.stateless(
+            lambda updates, params: jax.tree.map(
+                lambda u, p, decays: u + settings.weight_decay * p if decays else u, updates, params, matrices
+            )
+        ),
+        optax.scale_by_learning_rate(rate),
+    )

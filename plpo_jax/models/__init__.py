@@ -1,0 +1,1 @@
+"""A Flax decoder, and its conversion from and to Hugging Face folders."""

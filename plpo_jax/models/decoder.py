@@ -1,0 +1,158 @@
+"""The Llama and Qwen decoder. Letters are those of `attention`, with e for the embedding."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+from jaxtyping import Float, Int
+
+from plpo_jax.models import attention, weights
+from plpo_jax.models.attention import einsum32
+from plpo_jax.models.config import ModelConfig
+from plpo_jax.models.sharding import constrain
+
+Attend = Callable[[Array, Array, Array, Any], tuple[Array, Any]]
+"""(queries, keys, values, context) -> (output, whatever the caller wants to keep from the layer)"""
+
+
+class Decoder(nn.Module):
+    """Variables are `params` (see `weights.describe`) and, optionally, `lora` (see `lora.describe`)."""
+
+    config: ModelConfig
+    dtype: Any = jnp.float32
+    remat: bool = False
+    block: int = 512
+    """Tokens in a block of attention, and in a chunk of the output head."""
+    mesh: Mesh | None = None
+    lora_scale: float = 1.0
+
+    def setup(self) -> None:
+        self.outer = {
+            name: self.param(name, weight.initial)
+            for name, weight in weights.describe(self.config).items()
+            if name != "layers"
+        }
+
+    def __call__(self, tokens: Int[Array, "b t"]) -> Float[Array, "b t vocab"]:
+        """Logits of plain, unpacked sequences."""
+        positions = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
+        hidden, _ = self.hidden(tokens, positions, jnp.full_like(tokens, tokens.shape[1]))
+        return logits(hidden, output_head(self.outer), temperature=1.0, vocabulary=self.config.vocab)
+
+    @nn.compact
+    def hidden(
+        self, tokens: Int[Array, "b t"], positions: Int[Array, "b t"], until: Int[Array, "b t"]
+    ) -> tuple[Float[Array, "b t e"], tuple[Array, Array]]:
+        """Final hidden states of packed rows, and every layer's keys and values."""
+
+        def attend(q: Array, k: Array, v: Array, until: Array) -> tuple[Array, tuple[Array, Array]]:
+            return attention.attend(q, k, v, until, block=self.block), (k, v)
+
+        stack = nn.scan(
+            nn.remat(Layer, prevent_cse=False) if self.remat else Layer,
+            variable_axes={"params": 0, "lora": 0},
+            split_rngs={"params": True},
+            in_axes=nn.broadcast,
+            length=self.config.layers,
+        )(self.config, attend, self.mesh, self.lora_scale, name="layers")
+        x, keys_and_values = stack(self._embed(tokens), _rotation(self.config, positions), until)
+        return self._finish(x), keys_and_values
+
+    def step(
+        self,
+        layers: Sequence[weights.Params],
+        tokens: Array,
+        positions: Array,
+        attend: Attend,
+        caches: Sequence[Any],
+    ) -> tuple[Array, list[Any]]:
+        """One decoding step. The layers come unstacked: slicing them for each token would copy the model."""
+        x, rotation, kept = self._embed(tokens), _rotation(self.config, positions), []
+        layer = Layer(self.config, attend, self.mesh, parent=None)
+        for params, cache in zip(layers, caches, strict=True):
+            x, new_cache = layer.apply({"params": params}, x, rotation, cache)
+            kept.append(new_cache)
+        return self._finish(x), kept
+
+    def _embed(self, tokens: Array) -> Array:
+        return constrain(self.outer["embedding"][tokens].astype(self.dtype), self.mesh, "batch")
+
+    def _finish(self, x: Array) -> Array:
+        return _rms_norm(x, self.outer["final_norm"], self.config.norm_eps)
+
+
+class Layer(nn.Module):
+    config: ModelConfig
+    attend: Attend
+    mesh: Mesh | None = None
+    lora_scale: float = 1.0
+
+    def setup(self) -> None:
+        described = weights.describe_layer(self.config)
+        self.weights = {name: self.param(name, weight.initial) for name, weight in described.items()}
+
+    def __call__(self, x: Array, rotation: tuple[Array, Array], context: Any) -> tuple[Array, Any]:
+        config, h = self.config, self._norm("attention_norm", x)
+        q = self._linear("q", h, "q").reshape(*x.shape[:2], config.heads, config.head_dim)
+        k, v = (self._linear(name, h, "kv").reshape(*x.shape[:2], -1, config.head_dim) for name in "kv")
+        if config.family == "qwen3":
+            q, k = self._norm("q_norm", q), self._norm("k_norm", k)
+        q = _rotate(q, *rotation).reshape(*k.shape[:3], -1, config.head_dim)
+        attended, kept = self.attend(q, _rotate(k, *rotation), v, context)
+        x += self._linear("o", attended.reshape(*x.shape[:2], -1))
+
+        h = self._norm("mlp_norm", x)
+        h = jax.nn.silu(self._linear("gate", h, "mlp")) * self._linear("up", h, "mlp")
+        return x + self._linear("down", h), kept
+
+    def _norm(self, name: str, x: Array) -> Array:
+        return _rms_norm(x, self.weights[name], self.config.norm_eps)
+
+    def _linear(self, name: str, x: Array, axis: str = "") -> Array:
+        def product(inputs: Array, matrix: Array) -> Array:
+            return einsum32("bti,oi->bto", inputs.astype(x.dtype), matrix.astype(x.dtype))
+
+        y = product(x, self.weights[name])
+        if self.has_variable("lora", name):
+            adapter = self.get_variable("lora", name)
+            y += self.lora_scale * product(product(x, adapter["a"]), adapter["b"])
+        if f"{name}_bias" in self.weights:
+            y += self.weights[f"{name}_bias"].astype(x.dtype)
+        return constrain(y.astype(x.dtype), self.mesh, "batch", "", axis)
+
+
+def output_head(params: Any) -> Float[Array, "vocab e"]:
+    return params.get("head", params["embedding"])
+
+
+def logits(hidden: Array, head: Array, *, temperature: float, vocabulary: int) -> Float[Array, "b t vocab"]:
+    """The policy, for sampler and learner alike. Rows of the head past the tokenizer's ids get no mass."""
+    scores = einsum32("bte,ve->btv", hidden, head.astype(hidden.dtype)) / temperature
+    return jnp.where(jnp.arange(len(head)) < vocabulary, scores, attention.MASKED)
+
+
+def _rms_norm(x: Array, scale: Array, eps: float) -> Array:
+    wide = x.astype(jnp.float32)
+    normal = wide * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + eps)
+    return (normal * scale.astype(x.dtype)).astype(x.dtype)
+
+
+def _rotation(config: ModelConfig, positions: Array) -> tuple[Array, Array]:
+    rope = config.rope
+    frequency = float(rope.theta) ** -(np.arange(0, config.head_dim, 2) / config.head_dim)
+    unscaled = np.zeros_like(frequency)
+    if rope.rope_type == "llama3":  # fast components keep their frequency, slow ones are stretched
+        turns = rope.original_max_position_embeddings * frequency / (2 * np.pi)
+        unscaled = np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [0, 1])
+    angle = positions[..., None, None] * np.float32(frequency * (unscaled + (1 - unscaled) / rope.factor))
+    return jnp.cos(angle), jnp.sin(angle)
+
+
+def _rotate(x: Array, cos: Array, sin: Array) -> Array:
+    first, second = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1).astype(x.dtype)

@@ -1,0 +1,92 @@
+"""Weights from and to safetensors files, with at most one stacked weight or one file in host memory."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from plpo_jax import hosts
+from plpo_jax.errors import UsageError, require
+from plpo_jax.models import weights
+from plpo_jax.models.config import ModelConfig
+from plpo_jax.models.weights import Params, Weight
+
+INDEX = "model.safetensors.index.json"
+SINGLE = "model.safetensors"
+
+
+class TensorFiles:
+    """A folder's safetensors files. Opening them checks every name and shape against the config."""
+
+    def __init__(self, folder: Path, config: ModelConfig) -> None:
+        self._described = weights.describe(config)
+        names = {SINGLE}
+        if not (folder / SINGLE).exists():
+            require((folder / INDEX).exists(), f"{folder} has no {SINGLE}; only safetensors weights are read")
+            names = set(json.loads((folder / INDEX).read_bytes())["weight_map"].values())
+        self._slices: dict[str, Any] = {}
+        for name in names:
+            try:
+                file = safe_open(folder / name, "numpy")
+            except (OSError, SafetensorError) as error:
+                raise UsageError(f"{folder / name} cannot be read: {error}") from None
+            self._slices |= {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118
+        for weight in jax.tree.leaves(self._described):
+            for name, shape in _stored(weight):
+                require(name in self._slices, f"{folder} lacks the tensor {name}")
+                found = tuple(self._slices[name].get_shape())
+                require(
+                    found == shape, f"{folder}: {name} has shape {found}, but config.json implies {shape}"
+                )
+
+    def load(self, shardings: Params, dtype: Any) -> Params:
+        """Each device's shard is read from the file by itself."""
+
+        def load_weight(weight: Weight, sharding: Any) -> jax.Array:
+            def read(index: Any) -> np.ndarray:
+                if weight.axes[0] != "layers":
+                    return np.asarray(self._slices[weight.name][index], dtype)
+                return np.stack([self._slices[name][index[1:]] for name, _ in _stored(weight)]).astype(dtype)
+
+            return jax.make_array_from_callback(weight.shape, sharding, read)
+
+        return jax.tree.map(load_weight, self._described, shardings)
+
+
+def save(folder: Path, config: ModelConfig, params: Params, dtype: Any, file_bytes: int = 4 << 30) -> None:
+    """Every host must call this. Files are cut between weights, once they reach `file_bytes`."""
+    files: list[list[tuple[Weight, jax.Array]]] = []
+    size = file_bytes
+    for weight, array in zip(jax.tree.leaves(weights.describe(config)), jax.tree.leaves(params), strict=True):
+        if size >= file_bytes:
+            files.append([])
+            size = 0
+        files[-1].append((weight, array))
+        size += array.size * np.dtype(dtype).itemsize
+
+    index = {}
+    for number, contents in enumerate(files, 1):
+        name = SINGLE if len(files) == 1 else f"model-{number:05}-of-{len(files):05}.safetensors"
+        tensors = {}
+        for weight, array in contents:
+            whole = np.asarray(multihost_utils.process_allgather(array, tiled=True), dtype, order="C")
+            parts = whole if weight.axes[0] == "layers" else [whole]
+            tensors |= {key: part for (key, _), part in zip(_stored(weight), parts, strict=True)}
+        index |= dict.fromkeys(tensors, name)
+        if hosts.is_leader():
+            save_file(tensors, folder / name, metadata={"format": "pt"})
+    if len(files) > 1 and hosts.is_leader():
+        (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": index}, indent=2))
+
+
+def _stored(weight: Weight) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """The name and shape of each tensor that holds a part of the weight."""
+    if weight.axes[0] == "layers":
+        return ((weight.name.format(layer), weight.shape[1:]) for layer in range(weight.shape[0]))
+    return iter([(weight.name, weight.shape)])

@@ -1,0 +1,1 @@
+"""Theorem proving in Lean as a task."""

@@ -1,0 +1,69 @@
+"""Claiming a run's folder: one process at a time, and one experiment for good."""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from plpo_jax import hosts
+from plpo_jax.errors import UsageError, require
+from plpo_jax.runs import records
+from plpo_jax.runs.identity import Description, differences
+
+VERSION = 1
+MANIFEST = "run.json"
+CONTENTS = (
+    "checkpoints",
+    "description",
+    "rollouts",
+    "metrics.jsonl",
+    "heldout.jsonl",
+    "attempts.jsonl",
+    "summary.json",
+)
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    require(path.exists(), f"{folder} is not a run: it has no {MANIFEST}")
+    try:
+        manifest = json.loads(path.read_bytes())
+        version = manifest["version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{path} is damaged: {error}") from None
+    require(version == VERSION, f"{path} has format {version}, and this release reads {VERSION}")
+    return manifest
+
+
+def check(folder: Path, kind: str, description: Description) -> None:
+    """Refuses a folder that holds anything but this experiment."""
+    require(not folder.is_file(), f"{folder} is a file, not a folder")
+    if not (folder / MANIFEST).exists():
+        taken = [name for name in CONTENTS if (folder / name).exists()]
+        require(not taken, f"{folder} is not a run, but holds {', '.join(taken)}; choose another --out")
+        return
+    stored = read_manifest(folder)
+    require(stored["kind"] == kind, f"{folder} holds a run of `plpo {stored['kind']}`; choose another --out")
+    changed = differences(stored["experiment"], description.experiment)
+    require(not changed, f"{folder} holds a different experiment: {'; '.join(changed)}. Choose another --out")
+
+
+@contextmanager
+def claim(folder: Path, kind: str, description: Description) -> Iterator[None]:
+    """Starts or resumes a run. The lock is the kernel's, so it ends with the process, however that ends."""
+    with ExitStack() as held:
+
+        def lock_and_record() -> None:
+            check(folder, kind, description)
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                fcntl.flock(held.enter_context((folder / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(f"another process is writing to {folder}") from None
+            check(folder, kind, description)  # another run may have come and gone before the lock
+            records.write_json(folder / MANIFEST, {"version": VERSION, "kind": kind, **description._asdict()})
+
+        hosts.on_leader(lock_and_record)
+        yield

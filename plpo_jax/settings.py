@@ -1,0 +1,209 @@
+"""Settings. Each field is a command-line flag, and defaults to the ProofAug+ paper's value if it gives one.
+
+A field declared with `placement` only says where, how fast or for how long a run goes, and may change on
+resume. Every other field defines the experiment.
+"""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from plpo_jax.errors import require
+
+
+def placement(default: Any) -> Any:
+    return field(default=default, metadata={"placement": True})
+
+
+class _Numbers:
+    """Refuses negative and non-finite numbers, and zero in the fields that `_positive` names."""
+
+    _positive = ""
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):  # type: ignore[arg-type]
+            value, flag = getattr(self, setting.name), "--" + setting.name.replace("_", "-")
+            if isinstance(value, int | float):
+                if setting.name in self._positive.split():
+                    require(0 < value < math.inf, f"{flag} must be greater than 0, not {value}")
+                require(0 <= value < math.inf, f"{flag} must be 0 or more, not {value}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits(_Numbers):
+    """Lengths, in tokens."""
+
+    max_prompt_tokens: int = 1024
+    """Longer prompts are skipped and counted."""
+    max_response_tokens: int = 3072
+    """Longer responses are cut here when sampling, and skipped and counted when fine-tuning."""
+
+    _positive = "max_prompt_tokens max_response_tokens"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective(_Numbers):
+    """What is optimised."""
+
+    advantage: Literal[
+        "leave-one-out", "group-normalised", "pass-at-k", "pass-at-k-none", "pass-at-k-loo-minus-one"
+    ] = "leave-one-out"
+    """How a group's rewards become advantages. pass-at-k has the leave-one-out baseline."""
+    k: int = 4
+    """The k of the pass-at-k advantages."""
+    loss: str = "plpo"
+    """plpo, gspo, grpo, or your own as package:function."""
+    eps_low: float | None = None
+    """Reject a negative advantage when the ratio is below 1 - this. None: the loss's default."""
+    eps_high: float | None = None
+    """Reject a positive advantage when the ratio is above 1 + this. None: the loss's default."""
+    rejection: Literal["sum", "average"] | None = None
+    """Whether that ratio is the sequence's or its mean per token. None: the loss's default."""
+    kl_weight: float = 0.0
+    """Weight of the KL divergence from the starting model."""
+    baseline_rewards: Literal["original", "repaired"] = "original"
+    """Which rewards of the other samples a baseline uses when some were repaired."""
+
+    _positive = "k"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimiser(_Numbers):
+    """AdamW on fp32 weights."""
+
+    learning_rate: float = 1e-6
+    """Constant after the warm-up."""
+    warmup_steps: int = 0
+    """Updates over which the learning rate rises linearly."""
+    adam_b1: float = 0.9
+    adam_b2: float = 0.95
+    weight_decay: float = 0.0
+    """Applies to matrices, not to norms or biases."""
+    clip_norm: float = 1.0
+    """Bound on the gradient's global norm."""
+    lora_rank: int = 0
+    """Train adapters of this rank and freeze the model. 0 trains every weight."""
+    lora_scale: float = 2.0
+    """LoRA's alpha divided by its rank."""
+    max_nonfinite: int = placement(3)
+    """Stop after this many non-finite gradients in a row."""
+
+    _positive = "clip_norm lora_scale max_nonfinite"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(max(self.adam_b1, self.adam_b2) < 1, "--adam-b1 and --adam-b2 must be below 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Devices(_Numbers):
+    """Where and in what pieces the model runs."""
+
+    tensor_parallel: int = placement(1)
+    """Devices that share each matrix product."""
+    replicas: int = placement(1)
+    """Whole copies of the weights. Within a copy they are sharded (FSDP)."""
+    dtype: Literal["auto", "float32", "bfloat16"] = placement("auto")
+    """Precision of the arithmetic. auto: float32 on a CPU, else bfloat16."""
+    remat: Literal["auto", "on", "off"] = placement("auto")
+    """Recompute each layer in the backward pass. auto: on, except for short rows on a CPU."""
+    micro_batch_tokens: int = placement(512)
+    """Tokens per device in one pass of the learner; raised to fit the longest prompt and response."""
+    sample_batch: int = placement(128)
+    """Responses per device that are decoded together; raised to fit one group."""
+    distributed: bool = placement(False)
+    """Join the other hosts through jax.distributed."""
+
+    _positive = "tensor_parallel replicas micro_batch_tokens sample_batch"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule(_Numbers):
+    """The RL loop."""
+
+    iterations: int = placement(1000)
+    """Train until this many iterations are done, those before a resume included."""
+    seed: int = 0
+    prompts: int = 64
+    """Prompts per iteration."""
+    group_size: int = 8
+    """Responses per prompt."""
+    minibatch: int = 8
+    """Prompts per update."""
+    temperature: float = 0.6
+    entropy_share: float = 0.25
+    """Share of the groups, drawn at random, on which entropy is measured."""
+    holdout: int = 0
+    """Problems to keep out of training and evaluate on."""
+    eval_every: int = placement(20)
+    """Iterations between evaluations on the held-out problems."""
+    checkpoint_every: int = placement(10)
+    """Iterations between checkpoints. The last iteration always has one."""
+    keep_checkpoints: int = placement(2)
+    """Older checkpoints are deleted."""
+
+    _positive = (
+        "iterations prompts minibatch temperature entropy_share eval_every checkpoint_every keep_checkpoints"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.entropy_share <= 1, "--entropy-share must be at most 1")
+        require(
+            self.group_size >= 2,
+            f"--group-size must be at least 2, not {self.group_size}: a response is judged against the "
+            "others in its group, so a group of one trains nothing",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Epochs(_Numbers):
+    """Supervised fine-tuning."""
+
+    epochs: int = placement(3)
+    """Most passes over the examples."""
+    seed: int = 0
+    batch_size: int = 32
+    """Examples per update."""
+    holdout: int = 0
+    """Examples to keep for validation. The run's model is then that of its best epoch."""
+    patience: int = placement(3)
+    """Stop after this many epochs without a lower validation loss."""
+
+    _positive = "epochs batch_size patience"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempts(_Numbers):
+    """Evaluation."""
+
+    samples: int = 8
+    """Responses per problem. pass@k is reported for this k and the powers of two below it."""
+    temperature: float = 0.6
+    seed: int = 0
+
+    _positive = "samples temperature"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    schedule: Schedule = Schedule()
+    objective: Objective = Objective()
+    optimiser: Optimiser = Optimiser()
+    limits: Limits = Limits()
+    devices: Devices = Devices()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SftSettings:
+    schedule: Epochs = Epochs()
+    optimiser: Optimiser = Optimiser(learning_rate=1e-5, warmup_steps=10)
+    limits: Limits = Limits()
+    devices: Devices = Devices()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSettings:
+    attempts: Attempts = Attempts()
+    limits: Limits = Limits()
+    devices: Devices = Devices()

@@ -1,0 +1,91 @@
+"""What the loop asks of a task. Two methods are required: `prompts` and `score`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Prompt:
+    id: str
+    text: str
+    data: Any = None
+    """Whatever the task needs in order to score a response, such as the answer."""
+    chat: bool = True
+    """Send the text as a user's message if the model has a chat template. Otherwise the model continues it."""
+    weight: float = 1.0
+    """Multiplies the loss of this prompt's samples."""
+
+
+@dataclass(frozen=True)
+class Response:
+    text: str
+    truncated: bool = False
+    """The token limit ended it, not the model."""
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """Text to train on in place of a response, with the reward that it earns."""
+
+    text: str
+    reward: float
+
+
+@dataclass(frozen=True)
+class Score:
+    reward: float
+    replacement: Replacement | None = None
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values to save with the rollout."""
+    counts: Mapping[str, float] = field(default_factory=dict)
+    """Numbers to sum over the iteration and add to its metrics."""
+    success: bool | None = None
+    """Whether the response counts for pass@k. None: it does if the reward is at least 1."""
+
+    @property
+    def solved(self) -> bool:
+        return self.reward >= 1 if self.success is None else self.success
+
+
+class BadPrompt(Exception):
+    """Raised by `score` when no response to a prompt can be judged. The group is dropped and counted."""
+
+
+class Task(ABC):
+    """Any other exception from a task stops the run: a fault never becomes a reward."""
+
+    concurrency: int = 1
+    """How many threads may be in `score` and `repair` at once."""
+
+    @abstractmethod
+    def prompts(self) -> Sequence[Prompt]:
+        """Every prompt, in a fixed order. Read by index, so the sequence may be lazy."""
+
+    @abstractmethod
+    def score(self, prompt: Prompt, responses: Sequence[Response]) -> Sequence[Score]:
+        """One score for each response of a group."""
+
+    def repair(
+        self, prompt: Prompt, responses: Sequence[Response], scores: Sequence[Score], seed: int
+    ) -> Sequence[Score]:
+        """The same scores, with replacements where the task has any. Called in training only."""
+        return scores
+
+    def review(self, prompt: Prompt, responses: Sequence[Response], scores: Sequence[Score]) -> None:  # noqa: B027
+        """Sees each training group once, in a reproducible order. The place to change the task's state."""
+
+    def follow_ups(self, seed: int) -> Sequence[Prompt]:
+        """Prompts to add to the next iteration."""
+        return ()
+
+    def state(self) -> Any:
+        """A JSON value for the checkpoint."""
+        return None
+
+    def restore(self, state: Any) -> None:  # noqa: B027
+        """Takes back what `state` gave, on resume."""
+
+    def close(self) -> None:  # noqa: B027
+        """Releases whatever the task holds."""

@@ -1,0 +1,1 @@
+"""The RL loop, supervised fine-tuning and evaluation."""

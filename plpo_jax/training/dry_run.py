@@ -1,0 +1,83 @@
+"""The memory that a run needs on each device, from compiling its programs on shapes alone."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from plpo_jax.learner import packing
+from plpo_jax.models import sharding, weights
+from plpo_jax.models.config import ModelConfig
+from plpo_jax.models.policy import make_policy
+from plpo_jax.settings import TrainSettings
+from plpo_jax.training.train import programs
+
+
+class Stage(NamedTuple):
+    """Bytes on one device."""
+
+    name: str
+    resident: int
+    """Weights, AdamW's moments and any frozen base, which stay for the whole run."""
+    held: int
+    """Gradients in an update; the gathered copy of the weights while sampling."""
+    working: int
+    """The compiler's temporary buffers: activations and KV caches."""
+
+    @property
+    def total(self) -> int:
+        return self.resident + self.held + self.working
+
+
+def estimate(config: ModelConfig, settings: TrainSettings, mesh: Mesh) -> list[Stage]:
+    temperature = settings.schedule.temperature
+    policy = make_policy(
+        config, settings.limits, settings.devices, temperature=temperature, vocabulary=config.vocab, mesh=mesh
+    )
+    steps, sampler = programs(policy, (0,), settings)
+
+    described = weights.describe(config)
+    dtype = policy.decoder.dtype
+    state = _abstract(steps.state_shapes, steps.state_layout)
+    base = _abstract(described, sharding.layouts(mesh, described), dtype) if steps.keeps_base else None
+    batch = _abstract(packing.empty(steps.shape), steps.batch_layout)
+    gathered = _abstract(described, sampler.weights_layout, dtype)
+    prompts, lengths, seeds = (
+        jax.ShapeDtypeStruct((sampler.prompts_at_once, *rest), kind, sharding=sampler.prompts_layout)
+        for rest, kind in (([sampler.buckets[-1]], jnp.int32), ([], jnp.int32), ([], jnp.uint32))
+    )
+    merged = base if settings.optimiser.lora_rank else None
+
+    def stage(name: str, held: Any, program: Any, *inputs: Any) -> Stage:
+        working = program.lower(*inputs).compile().memory_analysis().temp_size_in_bytes
+        return Stage(name, _bytes((state, base)), _bytes(held), working)
+
+    return [
+        stage("sample", (gathered, merged), sampler.generate, gathered, prompts, lengths, seeds),
+        stage("old policy", batch, steps.measure, steps.variables(state.trained, base), batch),
+        stage(
+            "gradient",
+            (state.trained, batch),
+            steps.accumulate,
+            state.trained,
+            state.trained,
+            base,
+            batch,
+            np.ones(2, "f"),
+        ),
+        stage("optimiser", state.trained, steps.apply, state, state.trained),
+    ]
+
+
+def _abstract(tree: Any, layout: Any, dtype: Any = None) -> Any:
+    return jax.tree.map(
+        lambda x, s: jax.ShapeDtypeStruct(x.shape, dtype or x.dtype, sharding=s), tree, layout
+    )
+
+
+def _bytes(tree: Any) -> int:
+    return sum(
+        int(np.prod(x.sharding.shard_shape(x.shape))) * x.dtype.itemsize for x in jax.tree.leaves(tree)
+    )

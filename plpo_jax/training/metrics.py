@@ -1,0 +1,48 @@
+"""An iteration's row of `metrics.jsonl`."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from statistics import fmean
+from typing import Any
+
+from plpo_jax.rollout.groups import Group
+from plpo_jax.runs.records import Row
+
+
+@contextmanager
+def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    seconds[stage] = time.perf_counter() - started
+
+
+def of_groups(groups: Sequence[Group]) -> Row:
+    """Of the responses as sampled, before any repair."""
+    scores = [score for group in groups for score in group.scores]
+    return {
+        "reward": fmean(score.reward for score in scores),
+        "pass_rate": fmean(score.solved for score in scores),
+        "failed_groups": fmean(not any(score.solved for score in group.scores) for group in groups),
+        "response_length": fmean(len(tokens) for group in groups for tokens in group.response_tokens),
+        "truncated": fmean(response.truncated for group in groups for response in group.responses),
+    } | total(score.counts for score in scores)
+
+
+def of_updates(statistics: Iterable[Mapping[str, float]]) -> Row:
+    sums = total(statistics)
+    updates = sums.pop("updates", 0)
+    row = {name: sums.pop(name) / updates if updates else None for name in ("loss", "gradient_norm")}
+    row["rejection_rate"] = sums.get("rejected", 0) / (sums.get("judged") or 1)
+    row["nonfinite_updates"] = sums.pop("nonfinite_updates", 0)
+    if "kl_sequences" in sums:
+        row["kl"] = sums.pop("kl") / sums.pop("kl_sequences")
+    return row | {f"loss/{name}": value for name, value in sums.items()}
+
+
+def total(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    sums: Any = Counter()
+    for part in parts:
+        sums.update({name: float(value) for name, value in part.items()})
+    return dict(sorted(sums.items()))

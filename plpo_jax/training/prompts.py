@@ -1,0 +1,59 @@
+"""Which prompts are held out, and the order in which the rest are drawn."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plpo_jax.errors import require
+from plpo_jax.rollout.groups import Collector, Encoded
+from plpo_jax.task import Prompt
+
+
+def split(count: int, holdout: int) -> tuple[np.ndarray, np.ndarray]:
+    """Training and held-out indices. They do not depend on the seed, so runs can be compared."""
+    require(holdout < count, f"--holdout {holdout} leaves nothing to train on: there are {count} in all")
+    order = np.random.default_rng(0).permutation(count)
+    return np.sort(order[holdout:]), np.sort(order[:holdout])
+
+
+class PromptStream:
+    """Epoch after shuffled epoch. `position`, the number of draws so far, is all of its state."""
+
+    def __init__(self, prompts: Sequence[Prompt], collector: Collector, *, holdout: int, seed: int) -> None:
+        require(len(prompts), "the task has no prompts")
+        self._prompts, self._collector, self._seed = prompts, collector, seed
+        self._training, held_out = split(len(prompts), holdout)
+        self.held_out = [prompts[index] for index in held_out.tolist()]
+        self._held_out_texts = {prompt.text for prompt in self.held_out}
+        self._epoch, self._order = -1, self._training
+        self.position = 0
+
+    def take(self, count: int) -> tuple[list[Encoded], int]:
+        """`count` prompts, and how many were skipped as too long. Copies of held-out prompts are passed over."""
+        taken: list[Encoded] = []
+        too_long, last_taken = 0, self.position
+        while len(taken) < count:
+            require(
+                self.position - last_taken < 2 * len(self._training),
+                f"every training prompt is longer than --max-prompt-tokens {self._collector.max_prompt_tokens}"
+                + (", or is a copy of a held-out one" if self.held_out else ""),
+            )
+            prompt = self._next()
+            if prompt.text in self._held_out_texts:
+                continue
+            if encoded := self._collector.encode(prompt):
+                taken.append(encoded)
+                last_taken = self.position
+            else:
+                too_long += 1
+        return taken, too_long
+
+    def _next(self) -> Prompt:
+        epoch, offset = divmod(self.position, len(self._training))
+        if epoch != self._epoch:
+            self._epoch, self._order = (
+                epoch,
+                np.random.default_rng([self._seed, epoch]).permutation(self._training),
+            )
+        self.position += 1
+        return self._prompts[int(self._order[offset])]
