@@ -1,25 +1,25 @@
-"""Verdicts from a pool of Lean processes."""
+"""Verdicts and repairs from a pool of Lean processes."""
 
 import contextlib
-import hashlib
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Self
 
 import psutil
 
+from lean_bridge.checker import Caches, Checker
 from lean_bridge.errors import LeanFailure
 from lean_bridge.launch import launcher
 from lean_bridge.problem import Problem
-from lean_bridge.response import find_code, without_header
+from lean_bridge.repair import Repair
 from lean_bridge.settings import LeanSettings
 from lean_bridge.supervisor import Supervisor
-from lean_bridge.verdict import Reason, Verdict, rejection
+from lean_bridge.verdict import Verdict
 
-CACHED_VERDICTS = 8192
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class LeanPool:
@@ -28,19 +28,16 @@ class LeanPool:
     def __init__(self, settings: LeanSettings = LeanSettings()):  # noqa: B008 (it is frozen)
         self.settings = settings
         self.size = settings.lean_workers or default_size(settings.lean_memory_gb)
-        start = launcher(settings)
-        self._supervisors = [Supervisor(start, settings) for _ in range(self.size)]
-        self._idle = list(self._supervisors)
-        self._verdicts: OrderedDict[bytes, Verdict] = OrderedDict()
+        start, caches = launcher(settings), Caches()
+        self._checkers = [Checker(Supervisor(start, settings), settings, caches) for _ in range(self.size)]
+        self._idle = list(self._checkers)
         self._changed = threading.Condition()
         self._closed = False
 
     def verify(self, problem: Problem, response: str) -> Verdict:
         """Whether the response's last Lean block proves the problem's statement."""
-        block = find_code(response)
-        if block is None:
-            return rejection(Reason.NO_CODE, "The response has no block of Lean code.")
-        return self._judge(problem, without_header(block.code, problem.header))
+        with self._borrow(problem) as checker:
+            return checker.verify(problem, response)
 
     def verify_all(self, pairs: Iterable[tuple[Problem, str]]) -> list[Verdict]:
         """The verdicts in order, from all workers at once."""
@@ -52,16 +49,22 @@ class LeanPool:
 
     def check_problem(self, problem: Problem) -> Verdict:
         """`proved` if the header and the statement elaborate, and `bad_problem` if not."""
-        return self._judge(problem, None)
+        with self._borrow(problem) as checker:
+            return checker.check_problem(problem)
+
+    def repair(self, problem: Problem, response: str, seed: int = 0) -> Repair:
+        """ProofAug on the response's last Lean block. The seed shuffles the automation tactics."""
+        with self._borrow(problem) as checker:
+            return checker.repair(problem, response, seed)
 
     def close(self) -> None:
         """Ends every process. A call that is still in progress raises `LeanFailure`."""
         with self._changed:
             self._closed = True
-            for supervisor in self._supervisors:
-                supervisor.interrupt()
-            for supervisor in self._idle:
-                supervisor.stop()
+            for checker in self._checkers:
+                checker.supervisor.interrupt()
+            for checker in self._idle:
+                checker.supervisor.stop()
             self._changed.notify_all()
 
     def __enter__(self) -> Self:
@@ -70,41 +73,29 @@ class LeanPool:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _judge(self, problem: Problem, code: str | None) -> Verdict:
-        key = hashlib.sha256(ascii((problem.header, problem.statement, code)).encode()).digest()
-        with self._changed:
-            if key in self._verdicts:
-                self._verdicts.move_to_end(key)
-                return self._verdicts[key]
-        with self._borrow(problem) as supervisor:
-            verdict = supervisor.judge(problem, code, self.settings.proof_seconds)
-        if verdict.repeatable:
-            with self._changed:
-                self._verdicts[key] = verdict
-                if len(self._verdicts) > CACHED_VERDICTS:
-                    self._verdicts.popitem(last=False)
-        return verdict
-
     @contextlib.contextmanager
-    def _borrow(self, problem: Problem) -> Iterator[Supervisor]:
-        """An idle process: one that has the problem loaded if there is one, else the one used last."""
+    def _borrow(self, problem: Problem) -> Iterator[Checker]:
+        """An idle checker: one that has the problem loaded if there is one, else the one used last."""
         with self._changed:
             self._changed.wait_for(lambda: self._idle or self._closed)
             if self._closed:
                 raise LeanFailure("The pool was closed.")
-            supervisor = next((idle for idle in self._idle if idle.problem == problem), self._idle[-1])
-            self._idle.remove(supervisor)
+            checker = next((c for c in self._idle if c.supervisor.problem == problem), self._idle[-1])
+            self._idle.remove(checker)
         try:
-            yield supervisor
+            yield checker
         finally:
             with self._changed:
                 if self._closed:
-                    supervisor.stop()
-                self._idle.append(supervisor)
+                    checker.supervisor.stop()
+                self._idle.append(checker)
                 self._changed.notify()
 
 
 def default_size(memory_gb: float) -> int:
     """One worker a core, as far as the free memory can hold each at its limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, int(psutil.virtual_memory().available / 1e9 / memory_gb)))
+    memory = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # Outside a container the file is absent, or says "max".
+        memory = min(memory, int(_CONTAINER_LIMIT.read_text()))
+    return max(1, min(cores, int(memory / 1e9 / memory_gb)))

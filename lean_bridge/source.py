@@ -1,6 +1,7 @@
-"""Lean text as text: its comments, its strings and where its commands begin."""
+"""Lean text as text: its comments and strings, its tokens, and where its commands begin."""
 
 import re
+from typing import NamedTuple
 
 _OPENER = re.compile(r"""--[^\n]*|/-|«[^»\n]*»|(?<![\w'])'(?:\\.|[^\\\n])'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _NESTING = re.compile(r"/-|-/")
@@ -11,6 +12,17 @@ _COMMAND = re.compile(
     r"|notation|infix[lr]?|prefix|postfix|syntax|macro|macro_rules|elab|elab_rules|declare_syntax_cat)(?![\w'.])"
 )
 _ONLY_MODIFIERS = re.compile(r"(?:@\[[^\]]*\]|private|protected|noncomputable|partial|unsafe|nonrec|\s)*")
+_TOKEN = re.compile(r"<;>|:=|=>|<\|>?|\|[|>]+|::|∃!|\w[\w'.?!]*|\S|\n")
+_BRACKETS = {"(": ")", "[": "]", "{": "}", "⟨": "⟩", "⦃": "⦄"}
+
+
+class Token(NamedTuple):
+    text: str
+    start: int
+    end: int
+    column: int
+    first: bool
+    """Whether it is the first on its line."""
 
 
 def blank(text: str) -> str:
@@ -56,3 +68,32 @@ def commands(code: str) -> list[slice]:
             is_docstring = docstring >= 0 and not code[code.rfind("\n", 0, docstring) + 1 : docstring].strip()
             spans.append(slice(docstring if is_docstring else line.start(2), line.end()))
     return spans
+
+
+def tokens(masked: str, span: slice) -> list[Token]:
+    found: list[Token] = []
+    line_start = masked.rfind("\n", 0, span.start) + 1
+    for match in _TOKEN.finditer(masked, span.start, span.stop):
+        if match[0] == "\n":
+            line_start = match.end()
+        else:
+            first = not found or found[-1].start < line_start
+            found.append(Token(match[0], match.start(), match.end(), match.start() - line_start, first))
+    return found
+
+
+def match_brackets(found: list[Token]) -> dict[int, int]:
+    """The index of each opening bracket's partner. One that has none is left out."""
+    partners, unclosed = {}, []
+    for index, token in enumerate(found):
+        if token.text in _BRACKETS:
+            unclosed.append(index)
+        elif unclosed and token.text == _BRACKETS[found[unclosed[-1]].text]:
+            partners[unclosed.pop()] = index
+    return partners
+
+
+def offset_of(code: str, line: int, column: int) -> int:
+    """A position as Lean gives it, with lines from 1 and columns from 0, as an index into the code."""
+    lines = code.split("\n", line - 1)
+    return min(len(code), len(code) - len(lines[-1]) + column)

@@ -1,0 +1,81 @@
+"""Verdicts and repairs from one Lean process. A pool is several of these with their caches shared."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from lean_bridge import source
+from lean_bridge.cache import Cache
+from lean_bridge.outline import outline, tactic_at
+from lean_bridge.problem import Problem
+from lean_bridge.repair import Repair, automation, repair
+from lean_bridge.response import find_code, without_header
+from lean_bridge.settings import LeanSettings
+from lean_bridge.supervisor import Supervisor
+from lean_bridge.verdict import Reason, Verdict, rejection
+
+
+@dataclass(frozen=True)
+class Caches:
+    verdicts: Cache[Verdict] = field(default_factory=lambda: Cache(4096))
+    tactics: Cache[tuple[str, ...]] = field(default_factory=lambda: Cache(1024))
+
+
+@dataclass(frozen=True, eq=False)
+class Checker:
+    """For one thread at a time."""
+
+    supervisor: Supervisor
+    settings: LeanSettings
+    caches: Caches = field(default_factory=Caches)
+
+    def verify(self, problem: Problem, response: str) -> Verdict:
+        block = find_code(response)
+        if block is None:
+            return rejection(Reason.NO_CODE, "The response has no block of Lean code.")
+        code = without_header(block.code, problem.header)
+        return _with_tactics(self._judge(problem, code, self.settings.proof_seconds), code)
+
+    def check_problem(self, problem: Problem) -> Verdict:
+        return self._judge(problem, None, self.settings.proof_seconds)
+
+    def repair(self, problem: Problem, response: str, seed: int = 0) -> Repair:
+        # Loading comes first, so that a slow import is not charged to the repair's time.
+        loaded = self.supervisor.judge(problem, None, self.settings.proof_seconds)
+        tactics = self._tactics(problem) if loaded.proved else ()
+        judge = partial(self._judge, problem)
+        return repair(
+            problem.header, response, judge=judge, tactics=tactics, settings=self.settings, seed=seed
+        )
+
+    def _judge(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
+        key = (problem.header, problem.statement, code)
+        verdict = self.caches.verdicts.get(key) or self.supervisor.judge(problem, code, seconds)
+        if verdict.repeatable:
+            self.caches.verdicts.put(key, verdict)
+        return verdict
+
+    def _tactics(self, problem: Problem) -> tuple[str, ...]:
+        key = (automation.syntax_of(problem.header),)
+        tactics = self.caches.tactics.get(key)
+        if tactics is None:
+            judge = partial(self.supervisor.judge, problem, seconds=self.settings.import_seconds)
+            tactics = automation.available(self.settings, judge)
+            self.caches.tactics.put(key, tactics)
+        return tactics
+
+
+def _with_tactics(verdict: Verdict, code: str) -> Verdict:
+    """Names the tactic that each error arose in."""
+    if verdict.reason not in (Reason.ERROR, Reason.HEARTBEATS, Reason.FORBIDDEN):
+        return verdict
+    declarations = outline(code)
+    messages = tuple(
+        replace(
+            message,
+            tactic=tactic_at(code, declarations, source.offset_of(code, message.line, message.column)),
+        )
+        if message.severity == "error"
+        else message
+        for message in verdict.messages
+    )
+    return replace(verdict, messages=messages)

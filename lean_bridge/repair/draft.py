@@ -1,0 +1,105 @@
+"""A proof with some of its blocks cut short, and the text that results."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from lean_bridge.outline import Block, Step
+from lean_bridge.repair import automation
+
+
+@dataclass(eq=False)
+class Cut:
+    """A block keeps its first `keep` steps, and automation has to finish it."""
+
+    block: Block
+    keep: int
+    untried: list[str]
+    lines: tuple[str, ...] | None = None
+    """What finishes the block, once that is known."""
+    used: tuple[str, ...] = ()
+    """The automation tactics in `lines`."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Part of a draft: the attempt's own text from offset `origin`, or text that was added for a cut."""
+
+    text: str
+    origin: int | Cut
+    tactic: str | None = None
+
+
+@dataclass
+class Draft:
+    declarations: list[Step]
+    cuts: dict[Block, Cut] = field(default_factory=dict)
+    dropped: list[Step] = field(default_factory=list)
+    """Helper declarations that were given up."""
+
+    def live_cuts(self) -> list[Cut]:
+        """In the text's order, without those whose blocks another cut has removed."""
+        kept = [declaration for declaration in self.declarations if declaration not in self.dropped]
+        return list(self._cuts_in(kept))
+
+    def render(self, code: str, probes: dict[Cut, list[str]]) -> list[Piece]:
+        """An unfinished cut tries its tactics in `probes`, or is admitted if it has none there."""
+        edits = [(step.start, step.end, list[Piece]()) for step in self.dropped]
+        edits += [_edit(code, cut, probes.get(cut)) for cut in self.live_cuts()]
+        pieces, done = [], 0
+        for start, end, added in sorted(edits, key=lambda edit: edit[0]):
+            pieces += [Piece(code[done:start], done), *added]
+            done = end
+        return [*pieces, Piece(code[done:], done)]
+
+    def _cuts_in(self, steps: list[Step]) -> Iterator[Cut]:
+        for block in (block for step in steps for block in step.blocks):
+            cut = self.cuts.get(block)
+            yield from self._cuts_in(block.steps[: cut.keep] if cut else block.steps)
+            if cut:
+                yield cut
+
+
+def text_of(pieces: list[Piece]) -> str:
+    return "".join(piece.text for piece in pieces)
+
+
+def piece_at(pieces: list[Piece], offset: int) -> Piece:
+    """The piece at an offset into the draft. If it is the attempt's own, `origin` is that very place."""
+    for piece in pieces:
+        if offset < len(piece.text) or piece is pieces[-1]:
+            break
+        offset -= len(piece.text)
+    return piece if isinstance(piece.origin, Cut) else Piece("", piece.origin + offset)
+
+
+def _edit(code: str, cut: Cut, tactics: list[str] | None) -> tuple[int, int, list[Piece]]:
+    """The span that a cut removes, and what it puts there."""
+    block = cut.block
+    separator = _separator(code, block)
+    if cut.lines is not None:
+        lines = [
+            f"({line})" if separator == "; " and cut.lines[1:] and " " in line else line for line in cut.lines
+        ]
+        added = [Piece(separator.join(lines), cut)] if lines else []
+    elif tactics:
+        added = [Piece(text, cut, tactic) for text, tactic in automation.probe(block.head, tactics)]
+    else:
+        added = [Piece("all_goals sorry", cut)]
+
+    if cut.keep == 0:
+        opener = ("" if block.steps else " ") + ("by " if block.is_term else "")
+        return block.start, block.end, [Piece(opener, cut), *(added or [Piece("skip", cut)])]
+    if added and cut.keep < len(block.steps):
+        following = block.steps[cut.keep]
+        if not following.chained and code.endswith(separator, 0, following.start):
+            return following.start, block.end, added  # The comments above the failed step stay.
+    return block.steps[cut.keep - 1].end, block.end, [Piece(separator, cut), *added] if added else []
+
+
+def _separator(code: str, block: Block) -> str:
+    """What goes between two tactics of the block."""
+    one_line = "\n" not in code[block.start : block.end]
+    if block.is_term or not block.steps or (block.in_brackets and one_line):
+        return "; "
+    column = block.start - code.rfind("\n", 0, block.start) - 1
+    return ("\r\n" if "\r\n" in code else "\n") + " " * column

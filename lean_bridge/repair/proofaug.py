@@ -1,0 +1,75 @@
+"""Repairing a model's response, within the limits per step and per proof."""
+
+import random
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lean_bridge.outline import depth
+from lean_bridge.repair.draft import text_of
+from lean_bridge.repair.search import Search, Unrepairable
+from lean_bridge.response import find_code, without_header
+from lean_bridge.settings import LeanSettings
+from lean_bridge.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Repair:
+    repaired: bool
+    """Whether `proof` verifies. A response that needed no repair counts, and comes back unchanged."""
+    proof: str
+    """The whole theorem with its helpers, to follow the problem's header. Empty if repair failed."""
+    response: str
+    """The model's own text, with the repaired proof in place of its attempt."""
+    depth_before: int
+    depth_after: int
+    """0 if repair failed."""
+    tactics: tuple[str, ...] = ()
+    """The automation that was inserted, block by block."""
+
+
+def repair(
+    header: str,
+    response: str,
+    *,
+    judge: Callable[[str, float], Verdict],
+    tactics: Sequence[str],
+    settings: LeanSettings,
+    seed: int,
+) -> Repair:
+    """`judge(code, seconds)` gives the problem's verdict on code that follows its header."""
+    block = find_code(response)
+    if block is None:
+        return Repair(False, "", response, 0, 0)
+    code = without_header(block.code, header)
+    order = random.Random(seed).sample(tactics, len(tactics))
+    search = Search(code, order, _within_limits(judge, settings))
+    try:
+        search.run()
+    except Unrepairable:
+        return Repair(False, "", response, depth(code), 0)
+    proof = text_of(search.draft.render(code, {}))
+    spliced = text_of(search.draft.render(block.code, {}))
+    return Repair(
+        repaired=True,
+        proof=re.sub(r"\A\s*\n", "", proof).rstrip(),
+        response=response[: block.start] + spliced + response[block.end :],
+        depth_before=depth(code),
+        depth_after=depth(proof),
+        tactics=tuple(tactic for cut in search.draft.live_cuts() for tactic in cut.used),
+    )
+
+
+def _within_limits(
+    judge: Callable[[str, float], Verdict], settings: LeanSettings
+) -> Callable[[str], Verdict]:
+    deadline = time.monotonic() + settings.proof_seconds
+
+    def limited(code: str) -> Verdict:
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise Unrepairable
+        return judge(code, min(left, settings.step_seconds))
+
+    return limited
