@@ -97,3 +97,7 @@ def offset_of(code: str, line: int, column: int) -> int:
     """A position as Lean gives it, with lines from 1 and columns from 0, as an index into the code."""
     lines = code.split("\n", line - 1)
     return min(len(code), len(code) - len(lines[-1]) + column)
+
+
+def position_of(code: str, offset: int) -> tuple[int, int]:
+    return code.count("\n", 0, offset) + 1, offset - code.rfind("\n", 0, offset) - 1

@@ -26,6 +26,7 @@ class Supervisor:
         self._settings = settings
         self._backend: Backend | None = None
         self._imported = False
+        self._retire_at_gb: float | None = None
         self._interrupted = False
 
     def judge(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
@@ -45,7 +46,8 @@ class Supervisor:
             return self._blame(problem, stop)
 
     def stop(self) -> None:
-        backend, self._backend, self.problem = self._backend, None, None
+        backend, self._backend = self._backend, None
+        self.problem = self._retire_at_gb = None
         if backend:
             backend.server.close()
 
@@ -56,21 +58,25 @@ class Supervisor:
             backend.server.kill()
 
     def _attempt(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
-        backend = self._running(problem)
-        if problem != self.problem:
-            self.problem, self._imported = None, False
-            backend.load_imports(problem.header)
-            self._imported = True
-            loaded = backend.load_problem(problem)
-            if not loaded.proved:
-                return replace(loaded, reason=Reason.BAD_PROBLEM)
-            self.problem = problem
-        return Verdict(True, Reason.PROVED) if code is None else backend.judge(code, seconds)
+        backend = self._running()
+        loaded = Verdict(True, Reason.PROVED) if problem == self.problem else self._load(backend, problem)
+        return backend.judge(code, seconds) if loaded.proved and code is not None else loaded
 
-    def _running(self, problem: Problem) -> Backend:
-        # Lean frees no import, and the REPL nothing at all, so a process that has grown is replaced.
-        limit = self._settings.lean_memory_gb / 2
-        if self._backend and problem != self.problem and self._backend.server.memory_gb() > limit:
+    def _load(self, backend: Backend, problem: Problem) -> Verdict:
+        self.problem, self._imported = None, False
+        backend.load_imports(problem.header)
+        self._imported = True
+        if self._retire_at_gb is None:
+            self._retire_at_gb = (backend.server.memory_gb() + self._settings.lean_memory_gb) / 2
+        loaded = backend.load_problem(problem)
+        if not loaded.proved:
+            return replace(loaded, reason=Reason.BAD_PROBLEM)
+        self.problem = problem
+        return loaded
+
+    def _running(self) -> Backend:
+        # Lean frees no import, and the REPL nothing at all. A process is replaced half-way to its limit.
+        if self._backend and self._retire_at_gb and self._backend.server.memory_gb() > self._retire_at_gb:
             self.stop()
         if self._backend is None and not self._interrupted:
             self._backend = self._start()

@@ -35,7 +35,12 @@ def setup() -> Toolchain:
             return build_worker(root)
         except LeanFailure as failure:
             _log.warning("The Lean in %s cannot build the worker, so it is not used. %s", root, failure)
-    return build_worker(_once(cache_folder() / f"lean-{LEAN_VERSION}", _install))
+    return build_worker(installed_lean())
+
+
+def installed_lean() -> Path:
+    """The root of conda-forge's Lean in the cache folder."""
+    return _once(cache_folder() / f"lean-{LEAN_VERSION}", _install)
 
 
 def cache_folder() -> Path:
@@ -55,7 +60,7 @@ def environment(root: Path) -> dict[str, str]:
 
 
 def build_worker(root: Path) -> Toolchain:
-    version = _version(root / "bin" / "lean")
+    version = version_of(root / "bin" / "lean")
     if version is None:
         raise LeanFailure(f"The Lean in {root} does not run. Delete it or install it again.")
     files = [_SOURCES / "lakefile.toml", *sorted(_SOURCES.rglob("*.lean"))]
@@ -68,13 +73,13 @@ def build_worker(root: Path) -> Toolchain:
 
 def _users_lean() -> Path | None:
     lean = shutil.which("lean")
-    version = _version(Path(lean)) if lean else None
+    version = version_of(Path(lean)) if lean else None
     if not lean or not version or version.split(".")[:2] != LEAN_VERSION.split(".")[:2]:
         return None
     return Path(run(Command([lean, "--print-prefix"])).stdout.strip())
 
 
-def _version(lean: Path) -> str | None:
+def version_of(lean: Path) -> str | None:
     try:
         match = re.search(r"version ([\w.-]+)", run(Command([lean, "--version"])).stdout)
     except LeanFailure:

@@ -55,8 +55,8 @@ class Verdict:
 
     @property
     def repeatable(self) -> bool:
-        """Whether the verdict is the same on any machine, under any load."""
-        return self.reason not in (Reason.TIMEOUT, Reason.MEMORY, Reason.CRASH)
+        """Whether the verdict is the same under any load. A problem can be bad by running out of time."""
+        return self.reason not in (Reason.TIMEOUT, Reason.MEMORY, Reason.CRASH, Reason.BAD_PROBLEM)
 
 
 def rejection(reason: Reason, text: str) -> Verdict:

@@ -1,0 +1,81 @@
+"""Verdicts per CPU second, beside the community REPL and plain `lean`, which make no checks."""
+
+import contextlib
+import random
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import tyro
+
+from experiments.benchmarks.repairs import damage, fenced, timed
+from lean_bridge import toolchain
+from lean_bridge.backend import ask_json
+from lean_bridge.generator import generate
+from lean_bridge.pool import LeanPool
+from lean_bridge.problem import Problem
+from lean_bridge.process import Command, Server
+from lean_bridge.settings import LeanSettings
+
+Group = tuple[Problem, list[str]]
+
+
+def main(groups: int = 60, seed: int = 0, repl: Path | None = None) -> None:
+    """Prints each one's rate on groups of 8 distinct proofs: 4 valid, and 4 with a step damaged.
+
+    Args:
+        groups: How many generated problems to use.
+        seed: Seeds the problems and the damage.
+        repl: The binary of the community REPL, built with the same Lean.
+    """
+    rng = random.Random(seed)
+    work = [(problem, proofs(problem, rng)) for problem in generate(groups, seed)]
+    lean = toolchain.setup()
+    rates = {"The pool, all five checks": pool_rate(work)}
+    if repl:
+        rates["The community REPL, no checks"] = repl_rate(work, repl, lean.root)
+    rates["One `lean` process a proof, no checks"] = process_rate(work[:3], lean.root)
+    print("| Verifier | Verdicts per CPU second |\n|---|---|")
+    for name, rate in rates.items():
+        print(f"| {name} | {rate:.1f} |")
+
+
+def proofs(problem: Problem, rng: random.Random) -> list[str]:
+    """A comment makes each distinct, so that none is answered from a cache."""
+    codes = [problem.proof] * 4 + [damage(problem.proof, rng)[0] for _ in range(4)]
+    return [f"-- {index}\n{code}" for index, code in enumerate(codes)]
+
+
+def pool_rate(work: Sequence[Group]) -> float:
+    pairs = [(problem, fenced(code)) for problem, codes in work for code in codes]
+    with LeanPool(LeanSettings(lean_workers=1)) as pool:
+        pool.check_problem(Problem("start-up", "", "example : True := by"))
+        return len(pairs) / timed(lambda: [pool.verify(*pair) for pair in pairs])[1]
+
+
+def repl_rate(work: Sequence[Group], binary: Path, root: Path) -> float:
+    """At its best: the imports loaded once, and each header once for its group."""
+    server = Server(Command([binary], toolchain.environment(root)), terminator=b"\n\n", memory_gb=8)
+
+    def run(text: str, env: int) -> int:
+        return ask_json(server, {"cmd": text, "env": env}, 600)["env"]
+
+    def run_all() -> None:
+        for problem, codes in work:
+            header = run(problem.header, imports)
+            for code in codes:
+                run(code, header)
+
+    with contextlib.closing(server):
+        imports = ask_json(server, {"cmd": "example : True := by sorry"}, 600)["env"]
+        return 8 * len(work) / timed(run_all)[1]
+
+
+def process_rate(work: Sequence[Group], root: Path) -> float:
+    files = [(problem.header + code).encode() for problem, codes in work for code in codes]
+    lean = [root / "bin" / "lean", "--stdin"]
+    return len(files) / timed(lambda: [subprocess.run(lean, input=f, capture_output=True) for f in files])[1]
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

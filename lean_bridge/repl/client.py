@@ -1,0 +1,184 @@
+"""Verdicts from the community REPL, made of ordinary Lean commands."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from lean_bridge import policy, source
+from lean_bridge.backend import ask_json, missing_import, read_messages
+from lean_bridge.errors import LeanFailure
+from lean_bridge.problem import Problem
+from lean_bridge.process import Command, Server, Stopped
+from lean_bridge.repl.guard import RESERVED, refusal
+from lean_bridge.settings import LeanSettings
+from lean_bridge.verdict import Message, Reason, Verdict, rejection
+
+_STATEMENT, _CHECK = f"{RESERVED}_statement", f"{RESERVED}_check"
+_EXAMPLE = "_x_"  # `def _x_` is as long as `example`, so no column moves.
+_IMPORT = re.compile(r"^[ \t]*import[ \t]+(\S+)", re.MULTILINE)
+_DECLARATION = re.compile(r"(?<![\w.'])(?:example\b|(?:theorem|lemma|def)\s+((?:«[^»]*»|[^\s(\[{⦃:])+))")
+_HEARTBEATS = re.compile(r"(set_option\s+maxHeartbeats\s+)(\d\w*)")
+_SORRY = re.compile(r"(?<![\w.'])(?:sorry|admit)(?![\w'])")
+
+
+@dataclass(frozen=True)
+class _Reply:
+    env: int
+    """The REPL's number for the state after the command."""
+    messages: tuple[Message, ...]
+    sorries: bool
+
+    @property
+    def failed(self) -> bool:
+        return any(message.severity == "error" for message in self.messages)
+
+    def verdict(self, reason: Reason, text: str = "") -> Verdict:
+        added = rejection(reason, text).messages if text else ()
+        return Verdict(reason == Reason.PROVED, reason, self.messages + added)
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    env: int
+    trusted: str
+    """The name of the trusted statement's copy."""
+    name: str | None
+    """The theorem's name, or None for an `example`."""
+
+
+class Repl:
+    def __init__(self, binary: Path, env: Mapping[str, str], settings: LeanSettings):
+        self.server = Server(Command([binary], env), terminator=b"\n\n", memory_gb=settings.lean_memory_gb)
+        self._settings = settings
+        self._libraries = [Path(env["LEAN_SYSROOT"], "lib", "lean")]
+        self._libraries += map(Path, filter(None, env.get("LEAN_PATH", "").split(os.pathsep)))
+        # The REPL forgets nothing, so these need no bound: they end when it is replaced for its size.
+        self._imports: dict[tuple[str, ...], int] = {}
+        self._headers: dict[str, _Reply] = {}
+        self._problems: dict[tuple[str, str], _Loaded] = {}
+        self._current: _Loaded | None = None
+
+    def load_imports(self, header: str) -> None:
+        modules = _modules(header)
+        if modules in self._imports:
+            return
+        for module in modules:
+            if not any((folder / f"{module.replace('.', '/')}.olean").exists() for folder in self._libraries):
+                raise missing_import(module)
+        lines = [f"import {module}" for module in modules]
+        lines += ["set_option autoImplicit false", f"set_option maxHeartbeats {self._settings.heartbeats}"]
+        # The REPL says nothing when an import fails, so something has to use the result.
+        reply = self._run("\n".join([*lines, "example : 1 + 1 = 2 := rfl"]), None)
+        if reply.failed:
+            raise LeanFailure("The REPL cannot load the imports. Was it built with the project's Lean?")
+        self._imports[modules] = reply.env
+
+    def load_problem(self, problem: Problem) -> Verdict:
+        key = (problem.header, problem.statement)
+        if key not in self._problems:
+            header = self._load_header(problem.header)
+            if header.failed:
+                return header.verdict(Reason.ERROR)
+            found = list(_DECLARATION.finditer(source.mask(problem.statement)))
+            if len(found) != 1 or _SORRY.search(source.mask(problem.statement)):
+                return rejection(
+                    Reason.SORRY, "The statement must hold one theorem, and no `sorry` of its own."
+                )
+            if refused := refusal(problem.statement):
+                return refused
+            copy, trusted, name = _renamed(problem.statement, found[0])
+            reply = self._run(f"{copy} sorry", header.env)
+            if reply.failed:
+                return reply.verdict(Reason.ERROR)
+            self._problems[key] = _Loaded(reply.env, trusted, name)
+        self._current = self._problems[key]
+        return Verdict(True, Reason.PROVED)
+
+    def judge(self, code: str, seconds: float) -> Verdict:
+        assert self._current is not None
+        if refused := refusal(code):
+            return refused
+        proof = self._run(code if self._current.name else _name_example(code), self._current.env, seconds)
+        if len(proof.messages) > policy.MAX_MESSAGES:
+            return rejection(Reason.FLOOD, "The proof prints too many messages.")
+        if proof.failed:
+            # Only the wording tells these apart here. It changes the reason, never the verdict.
+            spent = any("maxHeartbeats" in m.text for m in proof.messages if m.severity == "error")
+            return proof.verdict(Reason.HEARTBEATS if spent else Reason.ERROR)
+        return self._check(self._current, proof, seconds)
+
+    def _check(self, problem: _Loaded, proof: _Reply, seconds: float) -> Verdict:
+        """Has the response's theorem prove the trusted statement, and lists what that rests on."""
+        check = self._run(
+            f"noncomputable def {_CHECK} : type_of% @{problem.trusted} := @{problem.name or _EXAMPLE}\n"
+            f"set_option pp.fullNames true in set_option pp.universes false in\n#print axioms {_CHECK}",
+            proof.env,
+            seconds,
+        )
+        if check.failed:
+            return proof.verdict(Reason.CHANGED_STATEMENT, "The code does not prove the problem's theorem.")
+        axioms = _axioms(check)
+        if "sorryAx" in axioms or proof.sorries:
+            return proof.verdict(Reason.SORRY, "The proof depends on `sorry`.")
+        for axiom in axioms:
+            native = axiom in policy.NATIVE_AXIOMS or "_native" in axiom.split(".")
+            if axiom not in policy.AXIOMS and not (native and self._settings.allow_native):
+                return proof.verdict(Reason.AXIOM, f"The proof depends on the axiom `{axiom}`.")
+        return proof.verdict(Reason.PROVED)
+
+    def _load_header(self, header: str) -> _Reply:
+        if header not in self._headers:
+            rest = header
+            for match in _IMPORT.finditer(source.mask(header)):
+                rest = rest[: match.start()] + source.blank(match[0]) + rest[match.end() :]
+            self._headers[header] = self._run(rest, self._imports[_modules(header)])
+        return self._headers[header]
+
+    def _run(self, text: str, env: int | None, seconds: float | None = None) -> _Reply:
+        request = {"cmd": _HEARTBEATS.sub(self._cap, text)} | ({} if env is None else {"env": env})
+        reply = ask_json(self.server, request, seconds or self._settings.import_seconds)
+        if "env" not in reply:
+            raise Stopped(Reason.CRASH, f"The REPL failed: {reply.get('message')}")
+        if sum(len(message["data"]) for message in reply.get("messages", ())) > policy.MAX_OUTPUT:
+            raise Stopped(Reason.FLOOD, "The proof prints too much.")
+        return _Reply(reply["env"], read_messages(reply), bool(reply.get("sorries")))
+
+    def _cap(self, option: re.Match[str]) -> str:
+        limit = self._settings.heartbeats
+        lower = option[2].isdecimal() and 0 < float(option[2]) <= limit
+        return option[0] if lower else f"{option[1]}{limit}"
+
+
+def _modules(header: str) -> tuple[str, ...]:
+    return tuple(_IMPORT.findall(source.mask(header)))
+
+
+def _renamed(statement: str, declaration: re.Match[str]) -> tuple[str, str, str | None]:
+    """The statement under a reserved name in its own namespace, that name, and the name it had."""
+    if declaration[1] is None:
+        return (
+            f"{statement[: declaration.start()]}def {_STATEMENT}{statement[declaration.end() :]}",
+            _STATEMENT,
+            None,
+        )
+    start, name = declaration.start(1), statement[slice(*declaration.span(1))].rstrip(".")
+    namespace = name[: declaration[1].rstrip(".").rfind(".") + 1]
+    trusted = namespace + _STATEMENT
+    return statement[:start] + trusted + statement[start + len(name) :], trusted, name
+
+
+def _name_example(code: str) -> str:
+    """Turns the last `example`, which would leave nothing behind to check, into a definition."""
+    examples = [match for match in _DECLARATION.finditer(source.mask(code)) if match[1] is None]
+    if not examples:
+        return code
+    return f"{code[: examples[-1].start()]}def {_EXAMPLE}{code[examples[-1].end() :]}"
+
+
+def _axioms(check: _Reply) -> list[str]:
+    reports = [message.text for message in check.messages if message.severity == "info"]
+    if len(reports) != 1 or _CHECK not in reports[0]:
+        raise LeanFailure(f"The REPL's answer to `#print axioms` cannot be read: {reports}")
+    return re.findall(r"[^\s,\]]+", reports[0].partition("[")[2])

@@ -1,0 +1,53 @@
+"""The guard for a back end that gives out no syntax tree: it reads words, and errs towards refusing."""
+
+import re
+from collections.abc import Iterator
+
+from lean_bridge import policy, source
+from lean_bridge.verdict import Message, Reason, Verdict
+
+RESERVED = "_plpo"
+"""The back end's own declarations have this in their names, so a response may not."""
+
+_COMMANDS = re.compile(
+    r"import|export|variable|include|omit|attribute|instance|axiom|opaque|structure|class|(?:co)?inductive"
+    r"|deriving|unsafe|partial|meta|notation3?|infix[lr]?|prefix|postfix|syntax|macro|macro_rules|elab"
+    r"|elab_rules|binder_predicate|unif_hint|unlock_limits|(?:builtin_)?(?:initialize|(?:d|cbv_)?simproc\w*)"
+    r"|run_(?:cmd|elab|meta)|(?:declare|register)_\w+"
+)
+# Nothing replays the declarations here, so nothing may come near the code that could skip the kernel.
+_METAPROGRAMS = {"Lean", "Syntax", "autoParam", "IO", "EIO", "BaseIO", "EST", "ST"}
+_ANYWHERE = re.compile("|".join([*map(re.escape, (*policy.FORBIDDEN, RESERVED)), r"#[a-z_]{4,}"]))
+_WORD = re.compile(r"'(?:\\\w+|.)'|0[xX][\da-fA-F_]+|\d[\d_]*|[A-Za-z_][A-Za-z\d_'!?]*")
+_OPTION = re.compile(r"set_option\s*([\w.]*)")
+_ATTRIBUTES = re.compile(r"@\[([^\]]*)")
+# Raw and interpolated strings, quotes as characters, «names», and comment marks inside other tokens.
+_HARD_TO_LEX = re.compile(r"""'\\?"|r#*"|"[^"]*\{[^"]*"|«|[^\s/-]--|\S/-""")
+
+
+def refusal(code: str) -> Verdict | None:
+    """The verdict on code that may not run."""
+    # Where Lean might see code in what looks like a comment or a string, those are searched too.
+    text = code if _HARD_TO_LEX.search(code) else source.mask(code)
+    offence = min(_offences(text), default=None)
+    if offence is None:
+        return None
+    line, column = source.position_of(code, offence[0])
+    message = Message("error", line, column, f"A proof may not use {offence[1]}.", line, column)
+    return Verdict(False, Reason.FORBIDDEN, (message,))
+
+
+def _offences(text: str) -> Iterator[tuple[int, str]]:
+    for match in _ANYWHERE.finditer(text):
+        yield match.start(), f"`{match[0]}`"
+    for match in _WORD.finditer(text):
+        if match[0] in _METAPROGRAMS or _COMMANDS.fullmatch(match[0]):
+            yield match.start(), f"`{match[0]}`"
+    for match in _OPTION.finditer(text):
+        if not any(f"{match[1]}.".startswith(f"{option}.") for option in policy.OPTIONS):
+            yield match.start(), f"the option `{match[1]}`"
+    for match in _ATTRIBUTES.finditer(text):
+        for attribute in match[1].split(","):
+            words = [word for word in attribute.split() if word not in ("local", "scoped")]
+            if not words or words[0] not in policy.ATTRIBUTES or re.search(r"--|/-|[\"'\[]", attribute):
+                yield match.start(), f"the attribute `{attribute.strip()}`"
