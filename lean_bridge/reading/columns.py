@@ -36,18 +36,14 @@ Fields: TypeAlias = tuple[str, str, str, str, str, str]
 
 def checked_fields(row: Row, number: int, default_split: str) -> Fields:
     """The fields of a row that `to_problem` is certain to accept."""
-    columns = _columns_by_field(tuple(row))
-    values = []
-    for field, names in columns.items():
-        value = ""
-        for name in names:
-            cell = row[name]
-            if cell is not None and (value := _cell_text(field, name, cell)):
-                break
-        values.append(value)
+    values = [""] * len(COLUMNS)
+    for index, column, may_be_number in _layout(tuple(row)):
+        cell = row[column]
+        if cell is not None and not values[index]:
+            values[index] = str(cell) if may_be_number and type(cell) is int else text_of(column, cell)
     identifier, header, statement, proof, informal, split = values
     if not has_theorem(statement):
-        raise BadInput(_why_no_theorem(row, columns["statement"], statement))
+        raise BadInput(_why_no_theorem(row, statement))
     return identifier or str(number), header, statement, proof, informal, split.strip() or default_split
 
 
@@ -87,8 +83,13 @@ def no_column(row: Row, names: tuple[str, ...]) -> str:
 
 
 @lru_cache(maxsize=64)
-def _columns_by_field(columns: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-    return {field: matching(columns, names) for field, names in COLUMNS.items()}
+def _layout(columns: tuple[str, ...]) -> list[tuple[int, str, bool]]:
+    """Each known column, best first: its field's index, its name, and whether it may hold an integer."""
+    return [
+        (index, column, field in ("id", "split"))
+        for index, (field, names) in enumerate(COLUMNS.items())
+        for column in matching(columns, names)
+    ]
 
 
 @lru_cache(maxsize=1024)
@@ -96,13 +97,8 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def _cell_text(field: str, column: str, cell: object) -> str:
-    if field in ("id", "split") and type(cell) is int:
-        return str(cell)
-    return text_of(column, cell)
-
-
-def _why_no_theorem(row: Row, columns: tuple[str, ...], statement: str) -> str:
+def _why_no_theorem(row: Row, statement: str) -> str:
+    columns = matching(tuple(row), COLUMNS["statement"])
     if not columns:
         return no_column(row, COLUMNS["statement"])
     if not statement.strip():

@@ -1,11 +1,16 @@
 """Rows from `.lean` files."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 
+from lean_bridge.errors import BadInput
 from lean_bridge.reading.columns import Row
 from lean_bridge.reading.text_files import MAX_ROW, read_text
-from lean_bridge.reading.theorems import as_header, scoped_start, theorems_in
+from lean_bridge.reading.theorems import Theorem, as_header, scoped_start, theorems_in
+
+MAX_HEADERS = 100_000_000
+"""The most characters in the headers of one file's problems, each of which repeats the definitions so far."""
 
 
 def lean_rows(path: Path, identifier: str) -> Iterator[tuple[int, Row]]:
@@ -16,6 +21,7 @@ def lean_rows(path: Path, identifier: str) -> Iterator[tuple[int, Row]]:
     text = read_text(path, MAX_ROW)
     theorems = theorems_in(text)
     chosen = [theorem for theorem in theorems if not theorem.proved] or theorems[-1:]
+    _check_size(path, chosen)
     shared, done, line = "", 0, 1
     for theorem in chosen:
         before = text[done : theorem.lead]
@@ -30,3 +36,10 @@ def lean_rows(path: Path, identifier: str) -> Iterator[tuple[int, Row]]:
         shared = (shared + before[: scoped_start(before)]).rstrip()
         line += text.count("\n", theorem.start, theorem.end)
         done = theorem.end
+
+
+def _check_size(path: Path, theorems: list[Theorem]) -> None:
+    ends = [0, *(theorem.end for theorem in theorems)]
+    growth = (theorem.lead - end for theorem, end in zip(theorems, ends, strict=False))
+    if sum(accumulate(growth)) > MAX_HEADERS:
+        raise BadInput(f"{path}: its headers pass the limit of {MAX_HEADERS:,} characters; split the file")

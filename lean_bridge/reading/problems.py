@@ -46,7 +46,8 @@ def read_problems(source: str | Path, split: str | None = None) -> Sequence[Prob
 
     problems = Problems(selected())
     if not splits:
-        raise BadInput(f"{source}: holds no problems")
+        missing = "named `theorem` or `lemma`" if str(source).endswith(".lean") else "problems"
+        raise BadInput(f"{source}: holds no {missing}")
     if not problems:
         known = ", ".join(sorted(splits - {""})[:20])
         existing = f"its splits are {known}" if known else "it has no splits"

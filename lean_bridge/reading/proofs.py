@@ -2,10 +2,16 @@
 
 import re
 import textwrap
+from collections import Counter
+from typing import TypeAlias
 
 from lean_bridge.reading.lexing import code_of
 from lean_bridge.reading.theorems import COMMAND, SORRY, theorems_in, with_newline
 
+_Command: TypeAlias = tuple[str, str]
+"""A command's words without comments, and its text with the comments and blank lines before it."""
+
+_FENCED = re.compile(r"```(?:lean4?)?\n(.*)```", re.DOTALL)
 _ONLY_ATTRIBUTES = re.compile(r"(?:@\[[^\]]*\] ?)+")
 
 
@@ -14,8 +20,7 @@ def joined_header(given: str, inside_statement: str) -> str:
     if not given.strip() or not inside_statement:
         return inside_statement or with_newline(given)
     first = _commands(given)
-    known = {key for key, _ in first}
-    commands = first + [(key, text) for key, text in _commands(inside_statement) if key not in known]
+    commands = first + _not_in(first, _commands(inside_statement))
     commands.sort(key=lambda command: not command[0].startswith("import "))
     if commands == first:
         return with_newline(given)
@@ -24,16 +29,14 @@ def joined_header(given: str, inside_statement: str) -> str:
 
 def whole_proof(proof: str, header: str, statement: str) -> str:
     """A whole file, a whole theorem or bare tactics, as code that follows `header`. Unfinished gives ""."""
+    if fenced := _FENCED.fullmatch(proof.strip()):
+        proof = fenced[1]
     theorems = theorems_in(proof)
     if not theorems:
         return _after_statement(proof, statement)
     last = theorems[-1]
-    known = {key for key, _ in _commands(header)}
-    helpers = "".join(
-        text
-        for key, text in _commands(proof[: last.lead])
-        if key.removesuffix(" in") not in known and not key.startswith("import ")
-    )
+    own = _not_in(_commands(header), _commands(proof[: last.lead]))
+    helpers = "".join(text for key, text in own if not key.startswith("import "))
     if not last.proved or SORRY.search(code_of(helpers)):
         return ""
     gap = proof[len(proof[: last.lead].rstrip()) : last.lead]
@@ -52,8 +55,18 @@ def _after_statement(proof: str, statement: str) -> str:
     return f"{statement}\n" + textwrap.indent(textwrap.dedent(proof).strip("\n").rstrip(), "  ")
 
 
-def _commands(text: str) -> list[tuple[str, str]]:
-    """Each command as (its code with spacing normalised, its text with the comments before it)."""
+def _not_in(header: list[_Command], commands: list[_Command]) -> list[_Command]:
+    """`commands`, less one copy of each of the header's."""
+    unmatched = Counter(key.removesuffix(" in") for key, _ in header)
+    kept = []
+    for key, text in commands:
+        unmatched[key.removesuffix(" in")] -= 1
+        if unmatched[key.removesuffix(" in")] < 0:
+            kept.append((key, text))
+    return kept
+
+
+def _commands(text: str) -> list[_Command]:
     code = code_of(text)
     commands, done = [], 0
     for limit in [*(found.start() for found in COMMAND.finditer(code)), len(code)]:

@@ -8,9 +8,18 @@ from lean_bridge.reading.lexing import code_of, comment_text, opaque_spans
 
 # Each look-behind follows its word so that the search can skip ahead to the word's first letter.
 _KEYWORD = re.compile(r"(?:theorem(?<![\w.'`]theorem)|lemma(?<![\w.'`]lemma))(?=\s+[^\W\d])")
+# The usual row, recognised in one pass. Opening a large file asks this of every row.
+_PLAINLY_A_THEOREM = re.compile(
+    r"""(?: (?!theorem|lemma)
+            (?: /--?+ (?:[^-]*+(?<!/)-)+? / \s*+                      # a comment with none inside it
+              | (?:[^-/"«\n]++|[-/](?!-))*+ (?:--[^\n]*+)? \n ) )*+   # a line with no string
+        (?:theorem|lemma) \s+ [^\W\d]""",
+    re.VERBOSE,
+)
 _MODIFIERS = r"private|protected|public|nonrec|noncomputable|partial|unsafe|local|scoped"
 COMMAND = re.compile(
-    rf"^(?:@\[|#[a-z]|(?:{_MODIFIERS}|import|open|set_option|namespace|section|end|variable|universe"
+    r"^(?:@\[|#(?:eval|check|print|guard|reduce|synth|align|exit)"
+    rf"|(?:{_MODIFIERS}|import|open|set_option|namespace|section|end|variable|universe"
     r"|include|omit|attribute|theorem|lemma|example|def|abbrev|instance|structure|class|inductive|axiom"
     r"|opaque|mutual|notation|infix[lr]?|prefix|postfix|macro|macro_rules|syntax)(?![\w.']))",
     re.MULTILINE,
@@ -18,7 +27,8 @@ COMMAND = re.compile(
 _LAST_MODIFIER = re.compile(rf"(?:@\[[^\]]*\]|(?<!\S)(?:{_MODIFIERS}))\Z")
 _SCOPED_COMMAND = re.compile(r"\s*(?:open|set_option|variable|include|omit|attribute|universe)\b.*\sin\s*")
 _SIGNATURE_TOKEN = re.compile(
-    r"(?P<open>[(\[{⟨⦃])|(?P<close>[)\]}⟩⦄])|(?P<assign>:=)|(?P<arm>\n *+\| (?=[^\n]*=>))"
+    r"(?P<open>[(\[{⟨⦃])|(?P<close>[)\]}⟩⦄])|(?P<assign>:=)"
+    r"|(?P<arm>\n *+\| (?=(?:(?!fun|λ).)*=>))"
     r"|(?<![\w.'])(?:(?P<binder>let|have|letI|haveI|let_fun)|(?P<cases>match|fun)|(?P<where>where))(?![\w'])"
 )
 _TACTICS_OR_NOTHING = re.compile(r":=\s*+(?:by\b|sorry\b|\Z)")
@@ -43,15 +53,7 @@ class Theorem:
 
 def has_theorem(text: str) -> bool:
     """Whether `theorems_in` would find anything, at a fraction of its cost."""
-    found = _KEYWORD.search(text)
-    if found is None:
-        return False
-    for start, end in opaque_spans(text):
-        if start > found.start():
-            break
-        if end > found.start():
-            return _KEYWORD.search(code_of(text)) is not None
-    return True
+    return bool(_PLAINLY_A_THEOREM.match(text) or _KEYWORD.search(code_of(text)))
 
 
 def theorems_in(text: str) -> list[Theorem]:

@@ -1,0 +1,356 @@
+"""Formats, columns, splits and refusals."""
+
+import json
+import pickle
+import re
+import subprocess
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow
+import pytest
+from pyarrow import parquet
+
+from lean_bridge.errors import BadInput
+from lean_bridge.problem import Problem
+from lean_bridge.reading import given_id, read_attempts, read_problems, text_files, write_problems
+from lean_bridge.reading.store import BLOCK_ROWS
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared" / "data" / "lean"
+HEADER, STATEMENT = "import Mathlib\n\n", "theorem t (n : ℕ) : n ≤ n := by"
+PROOF = f"{STATEMENT}\n  omega"
+PROBLEMS = [
+    Problem("a", HEADER, STATEMENT, "Is 𝑛\u2028at most itself?", PROOF, "valid"),
+    Problem("b", "", "lemma u : True := by", split="test"),
+]
+ROWS = [asdict(problem) for problem in PROBLEMS]
+GOOD = json.dumps(ROWS[0])
+
+
+def lines(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="rows.jsonl"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("row", "extra"),
+    [
+        pytest.param(
+            {"name": "p", "split": "test", "header": HEADER, "informal_prefix": "/-- Words.-/\n"}
+            | {"formal_statement": f"{STATEMENT}\n", "goal": "⊢ n ≤ n"},
+            {"split": "test"},
+            id="miniF2F",
+        ),
+        pytest.param(
+            {
+                "problem_id": "p",
+                "informal_statement": "Words.",
+                "formal_statement": f"{HEADER}{STATEMENT} sorry",
+            },
+            {},
+            id="Goedel-Pset",
+        ),
+        pytest.param(
+            {
+                "uuid": "p",
+                "formal_statement": f"{HEADER}/- Words. -/\n{STATEMENT}",
+                "formal_proof": HEADER + PROOF,
+            },
+            {"proof": PROOF},
+            id="NuminaMath-LEAN",
+        ),
+        pytest.param(
+            {
+                "theorem_names": "p",
+                "refined_statement": "Words.",
+                "autoformalization": f"{HEADER}{STATEMENT}\n",
+            },
+            {},
+            id="FormalMATH",
+        ),
+        pytest.param(
+            {
+                "id": None,
+                "Name": "p",
+                "HEADER ": HEADER,
+                "Formal Statement": STATEMENT,
+                "informalStatement": "Words.",
+            },
+            {},
+            id="other case",
+        ),
+    ],
+)
+def test_the_shapes_of_public_data_sets(saved, row, extra):
+    assert list(read_problems(saved(lines([row])))) == [Problem("p", HEADER, STATEMENT, "Words.", **extra)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", lines(ROWS)),
+        ("a.jsonl", "\ufeff\r\n" + lines(ROWS).replace("\n", " \r\n\r\n")),
+        ("a.JSONL", lines(ROWS).replace("\n", "\r").rstrip()),
+        ("a.ndjson", "\n".join(map(json.dumps, ROWS))),
+        ("a.json", json.dumps(ROWS)),
+        ("a.json", "\ufeff" + json.dumps(ROWS, indent=2).replace("\n", "\r\n")),
+        ("a.json", lines(ROWS)),
+    ],
+)
+def test_files_as_they_are_really_saved(saved, name, content):
+    assert list(read_problems(saved(content, name))) == PROBLEMS
+
+
+def test_parquet_files_and_folders_of_shards(tmp_path):
+    parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "all.parquet", row_group_size=1)
+    assert list(read_problems(tmp_path / "all.parquet")) == PROBLEMS
+    (tmp_path / "data").mkdir()
+    for row in ROWS:
+        table = pyarrow.Table.from_pylist([row]).drop_columns("split")
+        parquet.write_table(table, tmp_path / "data" / f"{row['split']}-00000-of-00001.parquet")
+    assert list(read_problems(tmp_path / "data")) == PROBLEMS[::-1]
+
+
+def test_bad_parquet_is_named(saved, tmp_path):
+    with pytest.raises(BadInput, match=r"a\.parquet: not a readable Parquet file"):
+        read_problems(saved(GOOD, "a.parquet"))
+    parquet.write_table(pyarrow.table({"statement": [STATEMENT, None]}), tmp_path / "a.parquet")
+    with pytest.raises(BadInput, match=r"a\.parquet, row 2: `statement` is empty"):
+        read_problems(tmp_path / "a.parquet")
+    parquet.write_table(pyarrow.table({"code": [STATEMENT]}), tmp_path / "a.parquet")
+    with pytest.raises(BadInput, match="the row has code"):
+        read_problems(tmp_path / "a.parquet")
+
+
+def test_what_is_written_reads_back_and_a_failed_write_keeps_the_old_file(tmp_path):
+    path = tmp_path / "new" / "a.jsonl"
+    write_problems(path, PROBLEMS)
+    write_problems(path, read_problems(path))
+    with pytest.raises(AttributeError):
+        write_problems(path, [PROBLEMS[1], None])
+    assert list(read_problems(path)) == PROBLEMS
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_ids_come_from_row_numbers_whatever_the_split(saved):
+    rows = [{"statement": STATEMENT, "split": split} for split in "aba"] + [{"statement": STATEMENT, "id": 0}]
+    path = saved("\n" + lines(rows))
+    assert [problem.id for problem in read_problems(path)] == ["1", "2", "3", "0"]
+    assert [problem.id for problem in read_problems(path, "a")] == ["1", "3"]
+
+
+def test_an_unknown_split_names_those_that_exist(saved):
+    with pytest.raises(BadInput, match="no split named 'train'; its splits are test, valid"):
+        read_problems(saved(lines(ROWS)), "train")
+    with pytest.raises(BadInput, match="it has no splits"):
+        read_problems(saved(lines([{"statement": STATEMENT}])), "train")
+
+
+@pytest.mark.parametrize("count", [BLOCK_ROWS, 2 * BLOCK_ROWS + 1])
+def test_the_result_is_a_sequence_that_outlives_its_file(tmp_path, count):
+    expected = [replace(PROBLEMS[0], id=str(number)) for number in range(count)]
+    write_problems(tmp_path / "a.jsonl", expected)
+    problems = pickle.loads(pickle.dumps(read_problems(tmp_path / "a.jsonl")))
+    (tmp_path / "a.jsonl").unlink()
+    assert list(problems) == [problems[index] for index in np.arange(len(problems))] == expected
+    assert (problems[-1], problems[5::-2]) == (expected[-1], expected[5::-2])
+    with pytest.raises(IndexError):
+        problems[count]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (GOOD[:30], "not valid JSON at column"),
+        (GOOD + ",", "text after the row's end: ','"),
+        ("[", "indented JSON needs the suffix .json"),
+        ("[1, 2]", "a row must be a JSON object"),
+        ('{"text": "a", "id": 1}', "no column named formal_statement or .*; the row has text, id"),
+        ('{"statement": " "}', "`statement` is empty"),
+        ('{"statement": ["theorem t : True"]}', "`statement` must be text"),
+        ('{"statement": "theorem t : True", "header": 3}', "`header` must be text, not 3"),
+        ('{"statement": "theorem t : True", "id": true}', "`id` must be text"),
+        ('{"statement": "example : True := sorry"}', "no named `theorem` or `lemma`"),
+        ('{"statement": "/- open\\ntheorem t : True"}', "outside comments"),
+        ('{"statement": "theorem t : \\ud835"}', "half of a surrogate pair"),
+        pytest.param('{"a": ' + "[" * 200_000, "nested too deeply", id="deep"),
+        pytest.param('{"a": ' + "1" * 5000 + "}", "too many digits", id="digits"),
+        pytest.param('{"a": "' + "x" * text_files.MAX_ROW, "limit of 4,000,000 characters", id="long"),
+    ],
+)
+def test_a_malformed_row_is_reported_on_opening_even_outside_the_split(saved, line, cause):
+    path = saved(f"{GOOD}\n\n{line}\n{GOOD}\n")
+    with pytest.raises(BadInput, match=f"^{re.escape(str(path))}, line 3: .*{cause}"):
+        read_problems(path, "valid")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f'[\n{GOOD},\n{{\n"statement": 1}}]', "line 3: `statement` must be text"),
+        (f'[\n{GOOD},\n{{\n"statement" 1}}]', "line 4: not valid JSON"),
+        (f"[\n{GOOD},\n{GOOD}", "line 3: not valid JSON: the file must end with"),
+        (f"[{GOOD}]\n[{GOOD}]", "line 1: not valid JSON: the file must end with"),
+        (f'{{"problems": [{GOOD}]}}', "the row has problems"),
+        ("[]", "holds no problems"),
+        ("", "holds no problems"),
+    ],
+)
+def test_a_malformed_json_document_is_reported(saved, content, message):
+    with pytest.raises(BadInput, match=message):
+        read_problems(saved(content, "a.json"))
+
+
+def test_a_json_document_past_its_limit_is_refused(saved, monkeypatch):
+    monkeypatch.setattr(text_files, "MAX_JSON", 100)
+    with pytest.raises(BadInput, match="limit of 100 characters; save it as JSON Lines"):
+        read_problems(saved(json.dumps(ROWS), "a.json"))
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+def test_other_encodings_are_refused_with_their_line(saved, name):
+    with pytest.raises(BadInput, match="line 1: not UTF-8"):
+        read_problems(saved(lines(ROWS).encode("utf-16"), name))
+    with pytest.raises(BadInput, match="line 501: not UTF-8"):
+        read_problems(saved(f"{GOOD}\n".encode() * 500 + '{"informal": "é"}\n'.encode("cp1252"), name))
+
+
+def test_sources_of_the_wrong_kind(saved, tmp_path):
+    with pytest.raises(BadInput, match=r"the suffix must be \.jsonl, \.json, \.parquet or \.lean"):
+        read_problems(saved("id,statement\n", "a.csv"))
+    with pytest.raises(BadInput, match=r"holds no \.lean or \.parquet files"):
+        read_problems(tmp_path)
+    with pytest.raises(BadInput, match="cannot be read: Is a directory"):
+        read_attempts(tmp_path)
+    with pytest.raises(BadInput, match="is empty"):
+        read_problems("")
+
+
+@pytest.fixture
+def requests(monkeypatch, tmp_path):
+    """What a stand-in for `datasets` is asked to load. It finds nothing."""
+    asked = []
+
+    def load_dataset(*arguments):
+        asked.append(arguments)
+        raise ConnectionError("offline")
+
+    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    return asked
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a.jsonl",
+        "problems",
+        "dta/a.jsonl",
+        "dta/a.jsnl",
+        "data/tset",
+        "./dta/set",
+        "a/b/c",
+        "~/no/such",
+        Path("a/b"),
+    ],
+)
+def test_a_mistyped_path_is_missing_and_is_not_looked_up(requests, source):
+    with pytest.raises(BadInput, match=r": no such file or folder$"):
+        read_problems(source)
+    assert requests == []
+
+
+@pytest.mark.parametrize(
+    ("source", "asked"),
+    [
+        ("AI-MO/Set-v1.5", ("AI-MO/Set-v1.5", None)),
+        ("a/b:lite", ("a/b", "lite")),
+        ("hf:data/b.c", ("data/b.c", None)),
+    ],
+)
+def test_a_data_set_name_goes_to_the_loader(requests, source, asked):
+    with pytest.raises(BadInput, match="did not load as a Hugging Face data set: offline"):
+        read_problems(source)
+    assert requests == [asked]
+
+
+def test_a_data_set_name_without_the_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    with pytest.raises(BadInput, match=r"no such file or folder.*plpo-jax\[datasets\]"):
+        read_problems("owner/name")
+
+
+def test_the_real_loader_on_a_local_data_set(tmp_path, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set" / "train.jsonl").write_text(lines([ROWS[0] | {"other": [1]}]), "utf-8")
+    (tmp_path / "set" / "test.jsonl").write_text(lines([ROWS[1] | {"split": "", "other": [2]}]), "utf-8")
+    assert list(read_problems(f"hf:{tmp_path / 'set'}")) == PROBLEMS
+    assert list(read_problems(f"hf:{tmp_path / 'set'}", "test")) == PROBLEMS[1:]
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="the public data is not here")
+@pytest.mark.parametrize(("name", "count"), [("minif2f", 488), ("minif2f_core", 130), ("verina_core", 172)])
+def test_public_data_loads_as_it_is_and_with_its_header_inside(saved, name, count):
+    rows = [json.loads(line) for line in (SHARED / f"{name}.jsonl").read_bytes().splitlines()]
+    expected = [(row["header"], (row.get("statement") or row["formal_statement"]).strip()) for row in rows]
+    inside = saved(lines({"statement": f"{header}{statement} sorry"} for header, statement in expected))
+    for path in SHARED / f"{name}.jsonl", inside:
+        assert [(problem.header, problem.statement) for problem in read_problems(path)] == expected
+    assert len(expected) == count
+
+
+def test_attempts_are_taken_as_given(saved):
+    rows = [
+        {"id": "x", "header": "open Nat", "statement": "example : True := by ", "response": " text\r\n"},
+        {"Statement": STATEMENT, "Response": "", "header": None},
+    ]
+    assert read_attempts(saved("\ufeff" + lines(rows))) == [
+        (Problem("x", "open Nat\n", "example : True := by "), " text\r\n"),
+        (Problem("2", "", STATEMENT), ""),
+    ]
+    assert read_attempts(saved("\n")) == []
+
+
+@pytest.mark.parametrize("identifier", ["7", 7, 0.5, None, False, ["a", 1]])
+def test_an_attempt_s_id_comes_back_as_it_was_given(saved, identifier):
+    [(problem, _)] = read_attempts(saved(lines([{"id": identifier, "statement": STATEMENT, "response": ""}])))
+    assert isinstance(problem.id, str)
+    assert json.dumps(given_id(pickle.loads(pickle.dumps(problem)))) == json.dumps(identifier)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"statement": STATEMENT, "answer": ""}, "no column named response; the row has statement, answer"),
+        ({"statement": STATEMENT, "response": None}, "`response` must be text, not None"),
+        ({"statement": "", "response": ""}, "the statement is empty"),
+    ],
+)
+def test_a_malformed_attempt_is_reported(saved, row, cause):
+    with pytest.raises(BadInput, match=rf"rows\.jsonl, line 2: {cause}"):
+        read_attempts(saved("\n" + lines([row])))
+
+
+def test_reading_a_small_file_imports_nothing_heavy(saved):
+    script = "import sys, lean_bridge.reading as r; r.read_problems(sys.argv[1])[0]; print(*sys.modules)"
+    modules = subprocess.check_output(
+        [sys.executable, "-c", script, saved(GOOD)], cwd=ROOT, text=True
+    ).split()
+    assert not {"jax", "numpy", "pyarrow", "datasets"} & set(modules)

@@ -1,0 +1,237 @@
+"""How Lean text in a row or a file becomes a header, a statement and a proof."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from lean_bridge.errors import BadInput
+from lean_bridge.problem import Problem
+from lean_bridge.reading import read_problems
+from lean_bridge.reading.columns import to_problem
+from lean_bridge.reading.theorems import has_theorem, theorems_in
+
+HEADER = "import Mathlib\nopen Nat\n\n"
+SIGNATURE = "theorem t (n : ℕ) : n = n"
+STATEMENT = f"{SIGNATURE} := by"
+PROOF = f"{STATEMENT}\n  have h : n = n := by\n    rfl\n  exact h"
+
+
+@pytest.fixture
+def read_row(tmp_path):
+    def read(**row):
+        (tmp_path / "row.jsonl").write_text(json.dumps(row))
+        [problem] = read_problems(tmp_path / "row.jsonl")
+        return problem
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "",
+        " :=",
+        " := by",
+        " := by\n",
+        ":=by sorry",
+        " := sorry",
+        " :=\n  sorry\n",
+        " :=\nby\n  sorry",
+        " := by\r\n  sorry\r\n",
+        " := by admit",
+        " := by sorry -- theorem u : True := by trivial",
+        " -- a remark\n  := sorry",
+        " := by\n  /- sorry -/",
+        " := by\n  have h : n = n := by sorry\n  exact h",
+        " := by sorry\n\nend Space\n#print axioms t",
+    ],
+)
+def test_every_unproved_ending_becomes_by(read_row, ending):
+    assert read_row(statement=HEADER + SIGNATURE + ending) == Problem("1", HEADER, STATEMENT)
+
+
+@pytest.mark.parametrize(
+    "signature",
+    [
+        "lemma t : True",
+        "theorem t (n : ℕ := by exact 1) : f (x := n) = { a := 1 : S }.a",
+        "theorem t : let x := 1; let y := by exact 2\n  x < y",
+        "theorem t :\nhave h : 0 < 1 := by decide\n(⟨0, h⟩ : Fin 1) = 0",
+        "theorem t : Id.run do\n  let mut x := 0\n  x := x + 1\n  return x = 1",
+        "theorem t (n : ℕ) : match n with\n  | 0 => True\n  | _ => True",
+        "theorem t (x : ℤ) :\n  | x | ≤ f fun y => y",
+        'theorem t : "a := by (-- \\" /-".length = 12',
+        "theorem t : '\"' ≠ '(' ∧ f' x' = r#\"\" := by\"#",
+        "theorem t -- is := by (\n  /- a /- nested := by -/ lemma here -/ : True",
+        "theorem «a := by» : my_lemma x = Foo.theorem y",
+        "theorem t : (1 = 1",
+    ],
+)
+@pytest.mark.parametrize("ending", [" := by", " := by\n  sorry", " := sorry"])
+def test_a_signature_is_kept_whole(read_row, signature, ending):
+    assert read_row(statement=signature + ending) == Problem("1", "", f"{signature} := by")
+
+
+HELPERS = "import Mathlib\n\n/-- A theorem about f. -/\ndef f := 1\n\nlemma one : f = 1 := by rfl\n\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "header", "informal"),
+    [
+        (HELPERS, HELPERS, ""),
+        (f"{HEADER}/-- Prove the theorem that n = n. -/\n", HEADER, "Prove the theorem that n = n."),
+        (f"{HEADER}/- Show\ntheorem u : False := sorry -/\n", HEADER, "Show\ntheorem u : False := sorry"),
+        (f"{HEADER}/-- Words. -/\n@[simp]\nprivate ", HEADER, "Words."),
+        ("/-! A module. -/\n-- lemma x\n", "/-! A module. -/\n-- lemma x\n", ""),
+        ("open Nat in\nset_option maxRecDepth 9 in\n/-- W -/\n", "open Nat\nset_option maxRecDepth 9\n", "W"),
+        ("open Nat in ", "open Nat\n", ""),
+        ("open Nat in\ndef f := 1\n", "open Nat in\ndef f := 1\n", ""),
+        ("\n\n  ", "", ""),
+    ],
+)
+def test_what_precedes_the_theorem_becomes_a_header_that_stands_alone(read_row, before, header, informal):
+    assert read_row(statement=f"{before}{STATEMENT} sorry") == Problem("1", header, STATEMENT, informal)
+
+
+@pytest.mark.parametrize(
+    ("column", "inside", "header"),
+    [
+        ("import Mathlib", "", "import Mathlib\n"),
+        (HEADER, HEADER, HEADER),
+        ("import Mathlib\n", "def f := 1\n", "import Mathlib\ndef f := 1\n"),
+        (
+            HEADER,
+            "import Mathlib\nimport Aesop\ndef f := 1\n",
+            "import Mathlib\nimport Aesop\nopen Nat\ndef f := 1\n",
+        ),
+        ("section\nend\n", "section\nend\nsection\nend\n", "section\nend\nsection\nend\n"),
+    ],
+)
+def test_a_header_in_both_places_is_joined(read_row, column, inside, header):
+    assert read_row(header=column, statement=inside + STATEMENT).header == header
+
+
+@pytest.mark.parametrize(
+    "proof",
+    [
+        PROOF,
+        f"{HEADER}{PROOF}\n",
+        f"import Aesop\nimport Mathlib\n\nopen  Nat -- names\n/-- Words. -/\n{PROOF}\n\n#print axioms t\n",
+        f"```lean4\n{HEADER}{PROOF}\n```",
+        PROOF.replace("\n", "\r\n"),
+        PROOF.removeprefix(SIGNATURE),
+        PROOF.removeprefix(f"{SIGNATURE} := "),
+        PROOF.removeprefix(STATEMENT),
+        "have h : n = n := by\n  rfl\nexact h\n",
+    ],
+)
+def test_a_proof_in_any_form_is_the_whole_theorem(read_row, proof):
+    assert read_row(header=HEADER, statement=STATEMENT, proof=proof).proof == PROOF
+
+
+def test_a_proof_keeps_its_own_helpers_and_drops_the_header_s(read_row):
+    own = "/-- Mine. -/\n@[simp]\nlemma two : f + f = 2 := by\n  rfl\n\nopen Real in\n"
+    assert read_row(statement=HELPERS + STATEMENT, proof=HELPERS + own + PROOF).proof == own + PROOF
+
+
+@pytest.mark.parametrize(
+    "proof", [None, "", "sorry", "by\n  sorry", STATEMENT, f"lemma u : False := sorry\n{PROOF}", "-- to do"]
+)
+def test_an_unfinished_proof_is_no_reference(read_row, proof):
+    assert read_row(statement=STATEMENT, proof=proof).proof == ""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        " := by\n  -- no sorry\n  have h : True := by trivial\n  simp",
+        " := fun _ => rfl",
+        " :=\n  have h : True := by trivial\n  fun _ => rfl",
+        "\n  | 0 => rfl\n  | _ + 1 => by simp",
+    ],
+)
+def test_a_proof_inside_the_statement_becomes_the_reference(read_row, body):
+    signature = "theorem t : ∀ n : ℕ, n = n"
+    assert read_row(statement=signature + body) == Problem(
+        "1", "", f"{signature} := by", proof=signature + body
+    )
+
+
+fragments = st.sampled_from(
+    [
+        "theorem t",
+        "lemma",
+        "\n",
+        "\n",
+        " ",
+        "/-",
+        "-/",
+        "--",
+        "-",
+        "/",
+        '"',
+        "'",
+        "\\",
+        "«",
+        "»",
+        "(",
+        ":=",
+        "by",
+        "r",
+    ]
+)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=500)
+@given(st.lists(fragments, max_size=8).map("".join), st.lists(fragments, max_size=6).map("".join))
+@example("/--/\n", "")
+@example("/- /- -/\n", "")
+@example("/-/-/\n", "")
+def test_a_row_that_passes_when_the_file_is_opened_never_fails_later(before, after):
+    text = f"{before}theorem t{after}"
+    assert has_theorem(text) == bool(theorems_in(text))
+    if has_theorem(text):
+        assert to_problem(("id", after, text, before, "", "")).statement.endswith(":= by")
+
+
+def test_a_lean_file_gives_each_unproved_theorem(tmp_path):
+    first = "open Real in\n/-- First. -/\ntheorem a : 1 = 1 := by sorry\n\n"
+    (tmp_path / "Set.lean").write_text(f"{HELPERS}{first}def g := 2\n\nlemma b : g = 2 := sorry\n", "utf-8")
+    assert list(read_problems(tmp_path / "Set.lean")) == [
+        Problem("Set/a", f"{HELPERS}open Real\n", "theorem a : 1 = 1 := by", "First."),
+        Problem("Set/b", f"{HELPERS}def g := 2\n\n", "lemma b : g = 2 := by"),
+    ]
+
+
+def test_a_lean_file_with_every_proof_gives_its_last_theorem(tmp_path):
+    (tmp_path / "One.lean").write_text(HELPERS + PROOF, "utf-8-sig", newline="\r\n")
+    assert list(read_problems(tmp_path / "One.lean")) == [Problem("One", HELPERS, STATEMENT, proof=PROOF)]
+
+
+def test_a_folder_of_lean_files_takes_splits_from_its_folders(tmp_path):
+    for name in "top.lean", "test/a.lean", "valid/b.lean", ".lake/packages/c.lean":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{HEADER}{STATEMENT} sorry", "utf-8")
+    (tmp_path / "lakefile.lean").write_text("import Lake\n")
+    problem = Problem("top", HEADER, STATEMENT)
+    in_test, in_valid = (
+        replace(problem, id="test/a", split="test"),
+        replace(problem, id="valid/b", split="valid"),
+    )
+    assert list(read_problems(tmp_path)) == [in_test, problem, in_valid]
+    assert list(read_problems(tmp_path, "valid")) == [in_valid]
+
+
+def test_a_lean_file_without_a_theorem_says_so(tmp_path):
+    (tmp_path / "a.lean").write_text("example : True := sorry\n")
+    with pytest.raises(BadInput, match=r"a\.lean: holds no named `theorem` or `lemma`"):
+        read_problems(tmp_path / "a.lean")
+
+
+def test_a_lean_file_whose_headers_would_fill_the_memory_is_refused(tmp_path):
+    (tmp_path / "a.lean").write_text("def f := 1\ntheorem t : f = 1 := sorry\n" * 5000)
+    with pytest.raises(BadInput, match=r"a\.lean: .*limit of 100,000,000 characters"):
+        read_problems(tmp_path / "a.lean")
