@@ -4,7 +4,8 @@ import importlib
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from experiments import options
 from lean_bridge.errors import BadInput, LeanFailure
@@ -29,17 +30,21 @@ USAGE = "usage: plpo COMMAND [--help]\n\n" + "\n".join(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Status 2 means bad input, and 1 a failure that is not the input's."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
         print(USAGE)
         return 0
     if name not in COMMANDS:
         return _fail(f"{name!r} is not a command\n\n{USAGE}", 2)
-    _quieten_libraries()
+    command = importlib.import_module(f"experiments.commands.{name.replace('-', '_')}")
+    return run(command.Options, command.run, f"plpo {name}", rest)
+
+
+def run(kind: type, work: Callable[[Any], None], program: str, arguments: Sequence[str]) -> int:
+    """Parses the arguments as `kind` and does the work. Status 2 means bad input, and 1 any other failure."""
+    _set_up_logging()
     try:
-        command = importlib.import_module(f"experiments.commands.{name.replace('-', '_')}")
-        command.run(options.parse(command.Options, f"plpo {name}", rest))
+        work(options.parse(kind, program, arguments))
     except (UsageError, BadInput) as error:
         return _fail(error, 2)
     except (
@@ -64,7 +69,7 @@ class _AboveTheBars(logging.Handler):
         console.print(self.format(record), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def _quieten_libraries() -> None:
+def _set_up_logging() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")

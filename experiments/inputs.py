@@ -11,7 +11,7 @@ from lean_bridge.reading import read_problems
 from lean_bridge.settings import LeanSettings
 from plpo_jax import plugins
 from plpo_jax.errors import UsageError, require
-from plpo_jax.proving.settings import Prompting
+from plpo_jax.proving.settings import Prompting, RepairRule
 from plpo_jax.settings import Devices
 from plpo_jax.task import Task
 
@@ -56,7 +56,7 @@ class TaskInputs(Inputs):
     lean: LeanSettings = LeanSettings()
 
     @contextmanager
-    def open(self, devices: Devices, *, repair: str = "off") -> Iterator[tuple["Model", Task]]:
+    def open(self, devices: Devices, *, repair: RepairRule = "off") -> Iterator[tuple["Model", Task]]:
         if self.task:
             model = self.open_model(devices)
             with closing(self._own_task(self.task)) as task:

@@ -8,6 +8,7 @@ import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import tyro
@@ -26,10 +27,15 @@ def parse(options: type, program: str, arguments: Sequence[str]) -> Any:
 
     given = [*_config_flags(options, arguments), *arguments]
     first = read(given)
-    return read([*as_flags(first.presets()), *given]) if hasattr(first, "presets") else first
+    return read([*_as_flags(first.presets()), *given]) if hasattr(first, "presets") else first
 
 
-def as_flags(values: Mapping[str, Any]) -> Iterator[str]:
+def call(command: ModuleType, *positional: str, **flags: Any) -> Any:
+    """Runs a command from a script exactly as its flags would, and gives its result in place of printing it."""
+    return command.execute(parse(command.Options, "plpo", [*positional, *_as_flags(flags)]))
+
+
+def _as_flags(values: Mapping[str, Any]) -> Iterator[str]:
     for name, value in values.items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):
@@ -58,7 +64,7 @@ def _config_flags(options: type, arguments: Sequence[str]) -> list[str]:
         require(
             not any(isinstance(part, list | dict) for part in parts), f"{path}: {name} must not be nested"
         )
-    return [*as_flags(values), f"--config={path}"]  # the last flag ends any list before it
+    return [*_as_flags(values), f"--config={path}"]  # the last flag ends any list before it
 
 
 def _read_config(path: Path) -> dict[Any, Any]:

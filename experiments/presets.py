@@ -16,7 +16,7 @@ PRESETS: dict[Preset, dict[str, Any]] = {
     "direct-replacement": {"loss": "grpo", "repair": "always", "baseline_rewards": "repaired"},
 }
 
-_TINY_SAMPLING = {"temperature": 1.0, "max_prompt_tokens": 160, "max_response_tokens": 96}
+_TINY_SAMPLING = {"temperature": 1.0, "max_prompt_tokens": 160, "max_response_tokens": 80}
 
 TINY: dict[str, dict[str, Any]] = {
     "sft": {"learning_rate": 2e-3, "warmup_steps": 40, "batch_size": 16, "epochs": 60, "weight_decay": 0.1},

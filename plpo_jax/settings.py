@@ -105,8 +105,8 @@ class Devices(_Numbers):
     """Whole copies of the weights. Within a copy they are sharded (FSDP)."""
     dtype: Literal["auto", "float32", "bfloat16"] = placement("auto")
     """Precision of the arithmetic. auto: float32 on a CPU, else bfloat16."""
-    remat: Literal["auto", "on", "off"] = placement("auto")
-    """Recompute each layer in the backward pass. auto: on, except for short rows on a CPU."""
+    remat: bool = placement(True)
+    """Recompute each layer in the backward pass, to save memory."""
     micro_batch_tokens: int = placement(512)
     """Tokens per device in one pass of the learner; raised to fit the longest prompt and response."""
     sample_batch: int = placement(128)

@@ -4,13 +4,12 @@ import sys
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from experiments.commands import eval as evaluate
 from experiments.commands import export, sft, train
 from experiments.commands.problems import checked
-from experiments.options import as_flags, parse
+from experiments.options import call
 from lean_bridge.generator import generate
 from lean_bridge.reading import read_problems, write_problems
 from plpo_jax.errors import require
@@ -20,7 +19,7 @@ from plpo_jax.settings import placement
 
 log = logging.getLogger(__name__)
 
-SHAPE = {"embed": 192, "mlp": 512, "layers": 5, "heads": 6, "kv_heads": 2, "head_dim": 32}
+SHAPE = {"embed": 192, "mlp": 544, "layers": 5, "heads": 4, "kv_heads": 2, "head_dim": 32}
 VOCABULARY = 448
 
 
@@ -32,13 +31,13 @@ class Options:
     """The same command again resumes."""
     seed: int = 0
     """Decides the problems, the first weights and all sampling."""
-    proofs: int = 800
+    proofs: int = 640
     """Proofs to fine-tune on. An eighth as many more are kept for validation."""
     statements: int = 2000
     """Other statements, without proofs, for RL."""
     heldout: int = 200
     """Statements that neither stage sees."""
-    iterations: int = 40
+    iterations: int = 24
     """Of RL."""
     epochs: int = 60
     """Of fine-tuning at most. It normally stops sooner, when the validation loss does not fall."""
@@ -64,7 +63,7 @@ def run(options: Options) -> None:
 
         log.info("2/4 Fine-tuning a new model on %d proofs", options.proofs)
         limits = {"holdout": options.proofs // 8, "epochs": options.epochs}
-        _call(
+        call(
             sft, model=out / "blank-model", problems=out / "proofs.jsonl", out=out / "sft", **limits, **common
         )
         if not start.exists():
@@ -72,11 +71,11 @@ def run(options: Options) -> None:
 
         log.info("3/4 Training with PLPO on Lean's rewards")
         rl = {"problems": out / "train.jsonl", "iterations": options.iterations}
-        _call(train, "plpo", model=start, out=out / "plpo", **rl, **common)
+        call(train, "plpo", model=start, out=out / "plpo", **rl, **common)
 
         log.info("4/4 Evaluating both models on %d held-out statements", options.heldout)
         before, after = (
-            _call(evaluate, model=model, problems=out / "heldout.jsonl", out=out / f"eval-{name}", **common)
+            call(evaluate, model=model, problems=out / "heldout.jsonl", out=out / f"eval-{name}", **common)
             for name, model in (("start", start), ("end", out / "plpo"))
         )
         rates = {key: {"start": before[key], "end": after[key]} for key in ("pass_at_1", "pass_at_8")}
@@ -84,11 +83,6 @@ def run(options: Options) -> None:
             out / "summary.json", {"heldout_problems": after["problems"], "seed": options.seed, **rates}
         )
     _report(out, before, after, time.monotonic() - started)
-
-
-def _call(command: ModuleType, *positional: str, **flags: Any) -> Any:
-    """Runs a command exactly as a user would."""
-    return command.execute(parse(command.Options, "plpo", [*positional, *as_flags(flags)]))
 
 
 def _prepare(options: Options) -> None:

@@ -47,21 +47,14 @@ def run(options: Options) -> None:
     jax.config.update("jax_num_cpu_devices", count)
     found = (jax.devices() if jax.device_count() >= count else jax.devices("cpu"))[:count]
     mesh = sharding.make_mesh(replicas=given.replicas, tensor_parallel=given.tensor_parallel, devices=found)
-    # `auto` is settled as it would be on an accelerator.
-    dtype, remat = (
-        "bfloat16" if given.dtype == "auto" else given.dtype,
-        "on" if given.remat == "auto" else given.remat,
-    )
-    stages = estimate(
-        config, replace(options.training, devices=replace(given, dtype=dtype, remat=remat)), mesh
-    )
+    devices = replace(given, dtype="bfloat16") if given.dtype == "auto" else given  # as on an accelerator
+    stages = estimate(config, replace(options.training, devices=devices), mesh)
 
     numbers = (Column(name, justify="right") for name in ("Resident", "Held", "Working", "Total"))
     table = Table("GB on each device", *numbers, box=None)
     for stage in stages:
         table.add_row(stage.name, *(f"{size / 1e9:.1f}" for size in (*stage[1:], stage.total)))
     Console().print(table)
-    print(
-        f"Peak: {max(stage.total for stage in stages) / 1e9:.1f} GB on each of {count}, compiled for {found[0].platform}."
-    )
+    peak = max(stage.total for stage in stages)
+    print(f"Peak: {peak / 1e9:.1f} GB on each of {count}, compiled for {found[0].platform}.")
     print("Left out: the runtime's own memory, collectives' buffers, fragmentation and host memory.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lean_bridge.errors import BadInput
 from lean_bridge.problem import Problem
-from lean_bridge.reading.columns import COLUMNS, Row, matching, no_column, text_of
+from lean_bridge.reading.columns import COLUMNS, Row, matching, no_column, utf8
 from lean_bridge.reading.text_files import json_document, json_lines
 from lean_bridge.reading.theorems import with_newline
 
@@ -39,7 +39,7 @@ def _attempt(row: Row, number: int) -> tuple[Problem, str]:
     if not statement.strip():
         raise BadInput("the statement is empty")
     headers = [name for name in matching(tuple(row), COLUMNS["header"]) if row[name] is not None]
-    header = text_of(headers[0], row[headers[0]]) if headers else ""
+    header = _text(row, headers[0]) if headers else ""
     problem = Problem(id=_identifier(row, number), header=with_newline(header), statement=statement)
     return problem, _required(row, ("response",))
 
@@ -47,11 +47,15 @@ def _attempt(row: Row, number: int) -> tuple[Problem, str]:
 def _identifier(row: Row, number: int) -> str:
     columns = matching(tuple(row), COLUMNS["id"])
     value = row[columns[0]] if columns else number
-    return text_of(columns[0], value) if isinstance(value, str) else _JsonId(json.dumps(value))
+    return _text(row, columns[0]) if isinstance(value, str) else _JsonId(json.dumps(value))
 
 
 def _required(row: Row, names: tuple[str, ...]) -> str:
     columns = matching(tuple(row), names)
     if not columns:
         raise BadInput(no_column(row, names))
-    return text_of(columns[0], row[columns[0]])
+    return _text(row, columns[0])
+
+
+def _text(row: Row, column: str) -> str:
+    return utf8(column, row[column]).decode()

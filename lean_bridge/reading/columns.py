@@ -30,25 +30,31 @@ COLUMNS = {
 """The names of each field. Of those that a row has, the first that is not empty is read."""
 
 Row: TypeAlias = Mapping[str, Any]
-Fields: TypeAlias = tuple[str, str, str, str, str, str]
-"""A row's text for each of `COLUMNS`: checked, but not yet split up."""
+Fields: TypeAlias = list[bytes]
+"""A row's text for each of `COLUMNS`, in UTF-8: checked, but not yet split up."""
+
+_STATEMENT = list(COLUMNS).index("statement")
 
 
 def checked_fields(row: Row, number: int, default_split: str) -> Fields:
-    """The fields of a row that `to_problem` is certain to accept."""
-    values = [""] * len(COLUMNS)
+    """The fields of a row, which `to_problem` is certain to accept. This runs on every row of a file."""
+    fields, statement = [b""] * len(COLUMNS), ""
     for index, column, may_be_number in _layout(tuple(row)):
         cell = row[column]
-        if cell is not None and not values[index]:
-            values[index] = str(cell) if may_be_number and type(cell) is int else text_of(column, cell)
-    identifier, header, statement, proof, informal, split = values
+        if cell is None or fields[index]:
+            continue
+        fields[index] = b"%d" % cell if may_be_number and type(cell) is int else utf8(column, cell)
+        if index == _STATEMENT:
+            statement = cell
     if not has_theorem(statement):
         raise BadInput(_why_no_theorem(row, statement))
-    return identifier or str(number), header, statement, proof, informal, split.strip() or default_split
+    fields[0] = fields[0] or b"%d" % number
+    fields[-1] = fields[-1].strip() or default_split.encode()
+    return fields
 
 
 def to_problem(fields: Fields) -> Problem:
-    identifier, header, text, proof, informal, split = (field.replace("\r\n", "\n") for field in fields)
+    identifier, header, text, proof, informal, split = (f.decode().replace("\r\n", "\n") for f in fields)
     theorem = theorems_in(text)[-1]
     header = joined_header(header, as_header(text[: theorem.lead]))
     own_proof = text[theorem.start : theorem.end] if theorem.proved else ""
@@ -67,15 +73,13 @@ def matching(columns: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...
     return tuple(column for name in names for column in columns if _plain(column) == _plain(name))
 
 
-def text_of(column: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise BadInput(f"`{column}` must be text, not {value!r:.60}")
-    if not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError as error:
-            raise BadInput(f"`{column}` holds half of a surrogate pair, {value[error.start]!r}") from None
-    return value
+def utf8(column: str, cell: object) -> bytes:
+    if not isinstance(cell, str):
+        raise BadInput(f"`{column}` must be text, not {cell!r:.60}")
+    try:
+        return cell.encode()
+    except UnicodeEncodeError as error:
+        raise BadInput(f"`{column}` holds half of a surrogate pair, {cell[error.start]!r}") from None
 
 
 def no_column(row: Row, names: tuple[str, ...]) -> str:

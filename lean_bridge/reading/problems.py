@@ -40,8 +40,8 @@ def read_problems(source: str | Path, split: str | None = None) -> Sequence[Prob
 
     def selected() -> Iterator[Fields]:
         for fields in _checked(_parts(source)):
-            splits.add(fields[-1])
-            if split is None or fields[-1] == split:
+            splits.add(name := fields[-1].decode())
+            if split is None or name.lower() == split.lower():
                 yield fields
 
     problems = Problems(selected())

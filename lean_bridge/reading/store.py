@@ -50,10 +50,10 @@ def _pack(rows: list[Fields]) -> tuple[bytes, int]:
     import pyarrow
 
     data = marshal.dumps(rows)
-    return pyarrow.compress(data, "zstd").to_pybytes(), len(data)
+    return pyarrow.compress(data, "lz4_raw").to_pybytes(), len(data)
 
 
 def _unpack(data: bytes, size: int) -> list[Fields]:
     import pyarrow
 
-    return marshal.loads(pyarrow.decompress(data, size, "zstd", asbytes=True))
+    return marshal.loads(pyarrow.decompress(data, size, "lz4_raw", asbytes=True))

@@ -84,7 +84,8 @@ def _object(path: Path, text: str, start: int, line: int, first_line: int) -> tu
     try:
         row, end = _DECODER.raw_decode(text, start)
     except json.JSONDecodeError as error:
-        cause = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
+        cause = f"not valid JSON in column {error.colno}: {error.msg.removesuffix(' at')}"
+        cause += f" at {text[error.pos : error.pos + 20]!r}" if error.pos < len(text) else " at the end"
         if text.strip() in ("[", "{"):
             cause += "; JSON Lines has a whole row on each line, and indented JSON needs the suffix .json"
         raise BadInput(f"{path}, line {first_line + error.lineno - 1}: {cause}") from None

@@ -10,6 +10,7 @@ from plpo_jax.checks.gradients import (
     on_policy_gradient,
     rejection,
     same_gradient,
+    zero_advantage,
 )
 from plpo_jax.checks.requirements import (
     accumulation,
@@ -18,7 +19,6 @@ from plpo_jax.checks.requirements import (
     padding,
     transformations,
     weighting,
-    zero_advantage,
 )
 from plpo_jax.checks.suite import PROPERTIES, REQUIREMENTS, failures, report, require
 

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
+from numpy.typing import DTypeLike
 
+from plpo_jax.checks.compiling import quick_jit
 from plpo_jax.losses import Loss
 
 
@@ -22,6 +24,10 @@ class Batch(NamedTuple):
     old_logp: Float[np.ndarray, "batch time"]
     advantage: Float[np.ndarray, " batch"]
     mask: Bool[np.ndarray, "batch time"]
+
+    def astype(self, dtype: DTypeLike) -> "Batch":
+        logp, old_logp, advantage = (array.astype(dtype) for array in self[:3])
+        return Batch(logp, old_logp, advantage, self.mask)
 
 
 class Outcome(NamedTuple):
@@ -38,8 +44,7 @@ def random_batch(seed: int = 0, *, rows: int = 12, time: int = 8, drift: float =
     length = rng.integers(1, time + 1, (rows, 1))
     position = np.arange(time) - rng.integers(0, time - length + 1)
     advantage = rng.uniform(0.2, 1, rows) * np.resize([1, -1], rows)
-    floats = (array.astype(np.float32) for array in (logp, old_logp, advantage))
-    return Batch(*floats, mask=(position >= 0) & (position < length))
+    return Batch(logp, old_logp, advantage, (position >= 0) & (position < length)).astype(np.float32)
 
 
 def differentiate(loss_fn: Loss, batch: Batch, **options: Any) -> Outcome:
@@ -71,4 +76,4 @@ def expect_same(when: str, actual: Outcome, expected: Outcome) -> None:
 
 @lru_cache(maxsize=32)
 def _compiled(loss_fn: Loss) -> Callable[..., Outcome]:
-    return jax.jit(partial(differentiate, loss_fn))
+    return quick_jit(partial(differentiate, loss_fn))

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from itertools import product
 
-import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from plpo_jax.checks.batches import Batch, CheckFailed, evaluate, expect_close
+from plpo_jax.checks.compiling import quick_jit
 from plpo_jax.checks.enumeration import RESPONSES, TinyPolicy
 from plpo_jax.checks.requirements import EXAMPLE
 from plpo_jax.losses import Loss
@@ -33,6 +33,14 @@ def rejection(loss_fn: Loss, batch: Batch = EXAMPLE) -> None:
     moved = batch._replace(logp=batch.old_logp + np.sign(batch.advantage)[:, None])
     if np.any(evaluate(loss_fn, moved).gradient):
         raise CheckFailed("a sample that moved by 1 nat a token with its advantage still has a gradient")
+
+
+def zero_advantage(loss_fn: Loss, batch: Batch = EXAMPLE) -> None:
+    """A sample whose advantage is zero has no gradient, so that its compute can be skipped."""
+    idle = np.arange(len(batch.mask)) % 3 == 0
+    outcome = evaluate(loss_fn, batch._replace(advantage=np.where(idle, 0, batch.advantage)))
+    if np.any(outcome.gradient[idle]):
+        raise CheckFailed("a sample whose advantage is zero has a gradient")
 
 
 def same_gradient(loss_fn: Loss, reference: Loss, batch: Batch = EXAMPLE) -> None:
@@ -77,7 +85,7 @@ def best_of_k_gradient(
     """Over every group of n, Σ_i advantage_i · ∇log π(y_i) has the gradient of the best of k as its mean."""
     policy, rewards = TinyPolicy.random(seed), _rewards(seed)
     groups = np.array(list(product(range(len(RESPONSES)), repeat=n)))
-    advantages = np.asarray(jax.jit(advantage_fn)(rewards[groups]), np.float64)
+    advantages = np.asarray(quick_jit(advantage_fn)(rewards[groups]), np.float64)
     chance = policy.probability[groups].prod(-1, keepdims=True)
     by_response = np.bincount(groups.ravel(), (chance * advantages).ravel())
     # ∇ E[best of k] = k Σ_y ∇π(y) · E[best of y and k − 1 others].

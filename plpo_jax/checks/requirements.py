@@ -1,4 +1,4 @@
-"""What the learner relies on when it pads, reorders, skips and splits a minibatch."""
+"""What the learner relies on when it pads, reorders and splits a minibatch."""
 
 from functools import partial
 
@@ -17,6 +17,7 @@ from plpo_jax.checks.batches import (
     expect_same,
     random_batch,
 )
+from plpo_jax.checks.compiling import quick_jit
 from plpo_jax.losses import Loss
 
 EXAMPLE = random_batch()
@@ -28,7 +29,7 @@ def transformations(loss_fn: Loss, batch: Batch = EXAMPLE) -> None:
     if not isinstance(alone.statistics, dict) or any(np.ndim(value) for value in alone.statistics.values()):
         raise CheckFailed("the statistics must be a flat dict of scalars")
     pair = jax.tree.map(lambda array: np.stack([array, array[::-1]]), batch)
-    mapped = jax.device_get(jax.jit(jax.vmap(partial(differentiate, loss_fn)))(pair))
+    mapped = jax.device_get(quick_jit(jax.vmap(partial(differentiate, loss_fn)))(pair))
     expect_same("under vmap", jax.tree.map(lambda array: array[0], mapped), alone)
 
 
@@ -70,14 +71,6 @@ def weighting(loss_fn: Loss, batch: Batch = EXAMPLE) -> None:
     expect_close("with weights, the gradient", weighted.gradient, weight[:, None] * plain.gradient)
 
 
-def zero_advantage(loss_fn: Loss, batch: Batch = EXAMPLE) -> None:
-    """A sample whose advantage is zero has no gradient, so that the learner may skip it."""
-    idle = np.arange(len(batch.mask)) % 3 == 0
-    outcome = evaluate(loss_fn, batch._replace(advantage=np.where(idle, 0, batch.advantage)))
-    if np.any(outcome.gradient[idle]):
-        raise CheckFailed("a sample whose advantage is zero has a gradient")
-
-
 def finiteness(loss_fn: Loss, batch: Batch = EXAMPLE) -> None:
     """Empty masks, bfloat16 input and 20,000 tokens that all drift one way give finite results."""
     old_logp = np.full((4, 20_000), -2, np.float32)
@@ -85,7 +78,7 @@ def finiteness(loss_fn: Loss, batch: Batch = EXAMPLE) -> None:
     long = Batch(old_logp + drift, old_logp, np.array([1, -1, 1, -1], np.float32), old_logp < 0)
     cases = {
         "an empty mask": batch._replace(mask=np.zeros_like(batch.mask)),
-        "bfloat16": Batch(*(array.astype(jnp.bfloat16) for array in batch[:3]), mask=batch.mask),
+        "bfloat16": batch.astype(jnp.bfloat16),
         "20,000 tokens": long,
     }
     for name, case in cases.items():

@@ -15,11 +15,11 @@ REQUIREMENTS: tuple[Check, ...] = (
     requirements.order,
     requirements.accumulation,
     requirements.weighting,
-    requirements.zero_advantage,
     requirements.finiteness,
 )
 PROPERTIES: tuple[Check, ...] = (
     gradients.finite_differences,
+    gradients.zero_advantage,
     gradients.rejection,
     gradients.on_policy_gradient,
     gradients.off_policy_gradient,

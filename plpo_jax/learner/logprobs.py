@@ -34,7 +34,7 @@ def logprobs(
         return lax.cond(needed, measure, skip, hidden, targets)
 
     def split(x: Array) -> Array:
-        return x.reshape(len(x), -1, policy.decoder.block, *x.shape[2:]).swapaxes(0, 1)
+        return x.reshape(len(x), -1, policy.chunk, *x.shape[2:]).swapaxes(0, 1)
 
     measured = lax.map(chunk, (split(hidden), split(rows.targets), split(rows.is_target).any((1, 2))))
     logp, entropy = (

@@ -19,7 +19,6 @@ from plpo_jax.models.weights import Params
 from plpo_jax.settings import Optimiser
 
 Statistics = dict[str, Any]
-ROW_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class State(NamedTuple):
     trained: Params
     """fp32: the model's weights, or its LoRA adapters."""
     optimiser: Any
-    nonfinite: Array
+    nonfinite: Any
     """How many gradients in a row have not been finite."""
 
 
@@ -111,11 +110,12 @@ class Steps:
 
 
 def _shape(policy: Policy, tokens: int, samples: int) -> packing.Shape:
-    limits, block = policy.limits, policy.decoder.block
-    longest = max(limits.max_prompt_tokens + limits.max_response_tokens, min(tokens, ROW_TOKENS))
-    length = -(-longest // block) * block
-    rows = max(1, tokens // length) * sharding.shards(policy.mesh, "batch")
-    return packing.Shape(rows, length, samples, limits.max_response_tokens)
+    """One row for each device. Attention skips what a token cannot see, so a long row costs no more."""
+    limits = policy.limits
+    chunks = -(-max(tokens, limits.max_prompt_tokens + limits.max_response_tokens) // policy.chunk)
+    return packing.Shape(
+        sharding.shards(policy.mesh, "batch"), chunks * policy.chunk, samples, limits.max_response_tokens
+    )
 
 
 def _adamw(settings: Optimiser, described: Params) -> optax.GradientTransformation:

@@ -27,7 +27,7 @@ class Decoder(nn.Module):
     dtype: Any = jnp.float32
     remat: bool = False
     block: int = 512
-    """Tokens in a block of attention, and in a chunk of the output head."""
+    """Tokens in a block of attention."""
     mesh: Mesh | None = None
     lora_scale: float = 1.0
 
@@ -119,7 +119,7 @@ class Layer(nn.Module):
 
         y = product(x, self.weights[name])
         if self.has_variable("lora", name):
-            adapter = self.get_variable("lora", name)
+            adapter: weights.Params = self.get_variable("lora", name)
             y += self.lora_scale * product(product(x, adapter["a"]), adapter["b"])
         if f"{name}_bias" in self.weights:
             y += self.weights[f"{name}_bias"].astype(x.dtype)

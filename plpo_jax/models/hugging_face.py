@@ -76,7 +76,7 @@ def read_tokenizer(folder: Path) -> Tokenizer:
     require((folder / "tokenizer.json").exists(), f"{folder} has no tokenizer.json")
     stop_ids: list[int] = []
     for path in (folder / "generation_config.json", folder / "config.json"):
-        named = _read_json(path).get("eos_token_id") if path.exists() else None
+        named: Any = _read_json(path).get("eos_token_id") if path.exists() else None
         stop_ids += named if isinstance(named, list) else [named]
     return Tokenizer(PreTrainedTokenizerFast.from_pretrained(folder), stop_ids)
 

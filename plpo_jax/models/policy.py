@@ -26,6 +26,11 @@ class Policy:
     vocabulary: int
     """The tokenizer's size. A model may have more embedding rows than that."""
 
+    @property
+    def chunk(self) -> int:
+        """Tokens of a row whose logits are computed together. A row's length is a multiple of it."""
+        return 2 * self.decoder.block
+
     def logits(self, hidden: Array, params: Any) -> Array:
         head = decoder.output_head(params)
         scores = decoder.logits(hidden, head, temperature=self.temperature, vocabulary=self.vocabulary)
@@ -41,7 +46,7 @@ def make_policy(
     vocabulary: int,
     mesh: Mesh | None = None,
 ) -> Policy:
-    """Settles the `auto` settings from the platform and the lengths."""
+    """Chooses the precision from the platform, and the size of a block from the lengths."""
     require(
         vocabulary <= config.vocab,
         f"the tokenizer has {vocabulary} tokens, but the model has embeddings for only {config.vocab}",
@@ -50,6 +55,5 @@ def make_policy(
     on_cpu = mesh.devices.flat[0].platform == "cpu"
     short = limits.max_prompt_tokens + limits.max_response_tokens <= SHORT_ROW
     dtype = ("float32" if on_cpu else "bfloat16") if devices.dtype == "auto" else devices.dtype
-    remat = not (on_cpu and short) if devices.remat == "auto" else devices.remat == "on"
-    module = decoder.Decoder(config, jnp.dtype(dtype), remat, block=128 if short else 512, mesh=mesh)
+    module = decoder.Decoder(config, jnp.dtype(dtype), devices.remat, block=64 if short else 512, mesh=mesh)
     return Policy(module, mesh, limits, temperature, vocabulary)

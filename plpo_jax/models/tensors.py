@@ -70,10 +70,10 @@ def save(folder: Path, config: ModelConfig, params: Params, dtype: Any, file_byt
         files[-1].append((weight, array))
         size += array.size * np.dtype(dtype).itemsize
 
-    index = {}
+    index: dict[str, str] = {}
     for number, contents in enumerate(files, 1):
         name = SINGLE if len(files) == 1 else f"model-{number:05}-of-{len(files):05}.safetensors"
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for weight, array in contents:
             whole = np.asarray(multihost_utils.process_allgather(array, tiled=True), dtype, order="C")
             parts = whole if weight.axes[0] == "layers" else [whole]

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from plpo_jax.models.config import ModelConfig
 
@@ -69,6 +70,5 @@ def describe(config: ModelConfig) -> Params:
 
 def initialise(config: ModelConfig, seed: int) -> Params:
     """Random weights, for training from scratch."""
-    weights, structure = jax.tree.flatten(describe(config))
-    keys = jax.random.split(jax.random.key(seed), len(weights))
-    return structure.unflatten(weight.initial(key) for weight, key in zip(weights, keys, strict=True))
+    described = describe(config)
+    return jax.tree.map(Weight.initial, described, optax.tree.split_key_like(jax.random.key(seed), described))

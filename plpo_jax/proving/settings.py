@@ -6,6 +6,7 @@ from typing import Literal
 from plpo_jax.errors import require
 
 Style = Literal["whole-proof", "reasoning", "completion"]
+RepairRule = Literal["off", "conditioned", "always"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,5 +32,5 @@ class Prompting:
 class Repairing:
     """Proof repair in training."""
 
-    repair: Literal["off", "conditioned", "always"] = "off"
+    repair: RepairRule = "off"
     """Which repaired proofs replace their originals. conditioned is Eq. 8 of ProofAug+."""

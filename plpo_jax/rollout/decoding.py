@@ -3,7 +3,8 @@
 Letters are those of `models.attention`, with p for the prompt and n for the sample within its group.
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,13 +43,14 @@ def generate(
     stop_ids: tuple[int, ...],
 ) -> Int[Array, "p n time"]:
     """Prompts are padded on the right. One of length 0 is all padding, and costs no decoding steps."""
-    decoder, variables, time = policy.decoder, {"params": params}, policy.limits.max_response_tokens
+    decoder, time = policy.decoder, policy.limits.max_response_tokens
+    apply: Any = partial(decoder.apply, {"params": params})
     config, group = decoder.config, (len(prompts), group_size)
 
     positions = jnp.broadcast_to(jnp.arange(prompts.shape[1]), prompts.shape)
     in_prompt = positions < lengths[:, None]
     until = jnp.where(in_prompt, lengths[:, None], positions + 1)
-    hidden, prefilled = decoder.apply(variables, prompts, positions, until, method="hidden")
+    hidden, prefilled = apply(prompts, positions, until, method="hidden")
     shared = [tuple(x[layer].swapaxes(1, 2) for x in prefilled) for layer in range(config.layers)]
     layers = [{name: x[layer] for name, x in params["layers"].items()} for layer in range(config.layers)]
 
@@ -73,7 +75,7 @@ def generate(
 
         tokens, positions = jnp.maximum(progress.tokens[..., last], 0), lengths[:, None] + last
         contexts = list(zip(shared, progress.caches, strict=True))
-        hidden, caches = decoder.apply(variables, layers, tokens, positions, attend, contexts, method="step")
+        hidden, caches = apply(layers, tokens, positions, attend, contexts, method="step")
         return draw(policy.logits(hidden, params), progress._replace(caches=caches))
 
     blank = jnp.zeros((*group, config.kv_heads, time, config.head_dim), decoder.dtype)

@@ -34,13 +34,29 @@ def evaluate(
     description: identity.Description | None = None,
 ) -> records.Row:
     """The summary. `out` gets it too, with every attempt; a folder that has both already is only read."""
+    attempts, limits, tokenizer, prompts = settings.attempts, settings.limits, model.tokenizer, task.prompts()
+    require(len(prompts), "the task has no prompts")
+    policy = make_policy(
+        model.config, limits, settings.devices, temperature=attempts.temperature, vocabulary=tokenizer.size
+    )
+    sizes = {"group_size": attempts.samples, "batch": settings.devices.sample_batch, "most": len(prompts)}
+    sampler = JaxSampler(policy, tokenizer.stop_ids, **sizes)
+    collector = Collector(task, sampler, tokenizer, limits.max_prompt_tokens)
+    require(
+        any(map(collector.encode, prompts)),
+        f"every prompt is longer than --max-prompt-tokens {limits.max_prompt_tokens}",
+    )
+
+    def sample_and_score() -> tuple[list[Group], records.Row]:
+        return measure(collector, model.load(policy.mesh, policy.decoder.dtype), prompts, attempts.seed)
+
     if out is None:
-        return _sample_and_score(model, task, settings)[1]
+        return sample_and_score()[1]
     with folder.claim(out, "eval", description or identity.describe(settings)):
         path = out / "summary.json"
         if summary := hosts.on_leader(lambda: path.exists() and json.loads(path.read_bytes())):
             return summary
-        groups, summary = _sample_and_score(model, task, settings)
+        groups, summary = sample_and_score()
         records.write_rows(out / "attempts.jsonl", (group.record() for group in groups))
         records.write_json(path, summary)
         return summary
@@ -61,24 +77,3 @@ def measure(
     summary |= {f"pass_at_{k}": fmean(pass_at_k(n, count, k) for count in solved) for k in ks}
     summary |= {"long_prompts": len(prompts) - len(encoded), "bad_prompts": bad_prompts}
     return groups, summary | metrics.of_groups(groups)
-
-
-def _sample_and_score(model: Model, task: Task, settings: EvalSettings) -> tuple[list[Group], records.Row]:
-    attempts, limits, tokenizer, prompts = settings.attempts, settings.limits, model.tokenizer, task.prompts()
-    require(len(prompts), "the task has no prompts")
-    policy = make_policy(
-        model.config, limits, settings.devices, temperature=attempts.temperature, vocabulary=tokenizer.size
-    )
-    sampler = JaxSampler(
-        policy,
-        tokenizer.stop_ids,
-        group_size=attempts.samples,
-        batch=settings.devices.sample_batch,
-        most=len(prompts),
-    )
-    collector = Collector(task, sampler, tokenizer, limits.max_prompt_tokens)
-    require(
-        any(map(collector.encode, prompts)),
-        f"every prompt is longer than --max-prompt-tokens {limits.max_prompt_tokens}",
-    )
-    return measure(collector, model.load(policy.mesh, policy.decoder.dtype), prompts, attempts.seed)

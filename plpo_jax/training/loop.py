@@ -27,7 +27,7 @@ class Loop:
 
     def iterate(self, iteration: int) -> tuple[list[Group], Row]:
         """Sample, score, freeze the old policy, and update once per minibatch."""
-        schedule, task = self.settings.schedule, self.collector.task
+        schedule = self.settings.schedule
         rng = np.random.default_rng([schedule.seed, iteration, 1])
 
         prompts, too_long = self._draw(rng)
@@ -35,9 +35,7 @@ class Loop:
             self.learner.weights(), prompts, rng, repair=True
         )
         require(groups, f"none of the {len(prompts)} prompts of iteration {iteration} could be scored")
-        hosts.on_leader(
-            lambda: [task.review(group.prompt, group.responses, group.scores) for group in groups]
-        )
+        hosts.on_leader(lambda: self._review(groups))
 
         limit = self.settings.limits.max_response_tokens
         replaced = [objective.replacements(group, self.collector.tokenizer, limit) for group in groups]
@@ -66,6 +64,10 @@ class Loop:
         row |= {"entropy": entropy, "repairs_used": sum(map(len, replaced))}
         row |= {"long_prompts": too_long, "bad_prompts": bad_prompts}
         return groups, row | {f"seconds/{stage}": round(value, 3) for stage, value in seconds.items()}
+
+    def _review(self, groups: list[Group]) -> None:
+        for group in groups:
+            self.collector.task.review(group.prompt, group.responses, group.scores)
 
     def _draw(self, rng: np.random.Generator) -> tuple[list[Encoded], int]:
         """The stream's next prompts and the task's follow-ups, shuffled, and the count of those too long."""

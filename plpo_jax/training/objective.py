@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -58,7 +59,7 @@ def make_loss(objective: Objective) -> Loss:
     return Loss(bound, objective.kl_weight, needs_advantage=function in LOSSES.values())
 
 
-def _options(function: Callable[..., object], objective: Objective) -> dict[str, object]:
+def _options(function: Callable[..., object], objective: Objective) -> dict[str, Any]:
     accepted = inspect.signature(function).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
     options = {}

@@ -144,8 +144,8 @@ def test_what_is_written_reads_back_and_a_failed_write_keeps_the_old_file(tmp_pa
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_ids_come_from_row_numbers_whatever_the_split(saved):
-    rows = [{"statement": STATEMENT, "split": split} for split in "aba"] + [{"statement": STATEMENT, "id": 0}]
+def test_ids_come_from_row_numbers_and_splits_ignore_case(saved):
+    rows = [{"statement": STATEMENT, "split": split} for split in "abA"] + [{"statement": STATEMENT, "id": 0}]
     path = saved("\n" + lines(rows))
     assert [problem.id for problem in read_problems(path)] == ["1", "2", "3", "0"]
     assert [problem.id for problem in read_problems(path, "a")] == ["1", "3"]
@@ -173,7 +173,8 @@ def test_the_result_is_a_sequence_that_outlives_its_file(tmp_path, count):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (GOOD[:30], "not valid JSON at column"),
+        (GOOD[:30], "not valid JSON in column 23: Unterminated string"),
+        ("// A note", "Expecting value at '// A note'"),
         (GOOD + ",", "text after the row's end: ','"),
         ("[", "indented JSON needs the suffix .json"),
         ("[1, 2]", "a row must be a JSON object"),

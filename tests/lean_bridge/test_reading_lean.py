@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lean_bridge.errors import BadInput
 from lean_bridge.problem import Problem
 from lean_bridge.reading import read_problems
-from lean_bridge.reading.columns import to_problem
+from lean_bridge.reading.columns import checked_fields, to_problem
 from lean_bridge.reading.theorems import has_theorem, theorems_in
 
 HEADER = "import Mathlib\nopen Nat\n\n"
@@ -194,7 +194,8 @@ def test_a_row_that_passes_when_the_file_is_opened_never_fails_later(before, aft
     text = f"{before}theorem t{after}"
     assert has_theorem(text) == bool(theorems_in(text))
     if has_theorem(text):
-        assert to_problem(("id", after, text, before, "", "")).statement.endswith(":= by")
+        fields = checked_fields({"header": after, "statement": text, "proof": before}, 1, "")
+        assert to_problem(fields).statement.endswith(":= by")
 
 
 def test_a_lean_file_gives_each_unproved_theorem(tmp_path):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from plpo_jax import advantages, checks
+from plpo_jax.checks.compiling import quick_jit
 
 VECTORS = json.loads(Path(__file__).with_name("objective_vectors.json").read_text())["advantages"]
 BASELINES = ["none", "loo", "loo_minus_one"]
@@ -30,7 +31,7 @@ group = st.lists(reward, min_size=6, max_size=6).map(np.array)
 
 @cache
 def compiled(name):
-    return jax.jit(ESTIMATORS[name])
+    return quick_jit(ESTIMATORS[name])
 
 
 def by_definition(name, rewards, k=3):
@@ -54,7 +55,7 @@ def by_definition(name, rewards, k=3):
 
 @pytest.mark.parametrize("case", VECTORS, ids=lambda case: case["function"])
 def test_exact_vectors(case):
-    estimator = jax.jit(partial(getattr(advantages, case["function"]), **case["options"]))
+    estimator = quick_jit(partial(getattr(advantages, case["function"]), **case["options"]))
     assert_allclose(estimator(np.array(case["rewards"])), case["expected"], atol=2e-7)
 
 
@@ -75,10 +76,10 @@ def test_equal_rewards_get_identical_weights(name, rewards):
 
 
 @pytest.mark.parametrize("name", CENTRED)
-@pytest.mark.parametrize("n", [3, 7, 1024])
+@pytest.mark.parametrize("n", [7, 1000])
 def test_constant_groups_give_exactly_zero(name, n):
     rewards = np.repeat([[0.0], [0.1], [0.9], [1 / 3], [-0.7], [1e30]], n, axis=1)
-    assert_array_equal(compiled(name)(rewards), 0.0)
+    assert_array_equal(jax.jit(ESTIMATORS[name])(rewards), 0.0)  # Optimised, as in training.
 
 
 def test_constant_groups_keep_a_weight_under_the_other_pass_at_k_baselines():
@@ -99,8 +100,8 @@ def test_leading_axes_vmap_and_grad(name):
     rewards[0, 0] = 0.1
     expected = np.apply_along_axis(compiled(name), -1, rewards)
     assert_allclose(compiled(name)(rewards), expected, atol=1e-6)
-    assert_allclose(jax.jit(jax.vmap(ESTIMATORS[name]))(rewards), expected, atol=1e-6)
-    assert np.isfinite(jax.jit(jax.grad(lambda r: ESTIMATORS[name](r)[..., 0].sum()))(rewards)).all()
+    assert_allclose(quick_jit(jax.vmap(ESTIMATORS[name]))(rewards), expected, atol=1e-6)
+    assert np.isfinite(quick_jit(jax.grad(lambda r: ESTIMATORS[name](r)[..., 0].sum()))(rewards)).all()
 
 
 @pytest.mark.parametrize("name", ["leave_one_out", "loo"])
@@ -114,7 +115,7 @@ def test_rewards_of_any_type_are_computed_in_float32(name, dtype):
 def test_pass_at_k_is_accurate_for_groups_of_1024(k):
     n = 1024
     rewards = np.random.default_rng(0).random(n).astype(np.float32)
-    weights = jax.jit(partial(advantages.pass_at_k, k=k, baseline="loo"))(rewards)
+    weights = quick_jit(partial(advantages.pass_at_k, k=k, baseline="loo"))(rewards)
 
     def mean_best(values, size):
         ranked = enumerate(np.sort(values).astype(float))

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from plpo_jax import checks, losses
 from plpo_jax.checks import Batch, TinyPolicy, random_batch
 from plpo_jax.checks.batches import evaluate
+from plpo_jax.checks.compiling import quick_jit
 
 VECTORS = json.loads(Path(__file__).with_name("objective_vectors.json").read_text())["losses"]
 WIDE = {"eps_low": 0.2, "eps_high": 0.27}
@@ -89,7 +90,7 @@ def test_rejected_and_idle_samples_have_exactly_zero_gradient(name, batch):
 @given(batch=batches, seed=seeds)
 def test_finite_differences_in_float64(name, batch, seed):
     # The step is so short that none of these examples crosses a rejection boundary.
-    batch = Batch(*(array.astype(float) for array in batch[:3]), batch.mask)
+    batch = batch.astype(float)
     step = 1e-7 * np.random.default_rng(seed).normal(size=batch.logp.shape)
     with jax.enable_x64(True):
         up, down = (evaluate(LOSSES[name], batch._replace(logp=batch.logp + s)).loss for s in (step, -step))
@@ -215,12 +216,14 @@ def test_a_long_bfloat16_response_is_summed_in_float32():
     old_logp = np.full((1, 20_000), -4, jnp.bfloat16)
     logp = old_logp.copy()
     logp[0, -1] = -3.875
-    assert_allclose(jax.jit(losses.plpo)(logp, old_logp, np.ones(1), logp < 0)[0], -np.exp(0.125), rtol=1e-6)
+    assert_allclose(
+        quick_jit(losses.plpo)(logp, old_logp, np.ones(1), logp < 0)[0], -np.exp(0.125), rtol=1e-6
+    )
 
 
 def test_old_logp_and_the_advantage_are_constants():
     logp, _, advantage, mask = random_batch()
-    both = jax.jit(jax.grad(lambda logp, a: losses.plpo(logp, logp, a, mask)[0], argnums=(0, 1)))
+    both = quick_jit(jax.grad(lambda logp, a: losses.plpo(logp, logp, a, mask)[0], argnums=(0, 1)))
     to_logp, to_advantage = both(logp, advantage)
     assert_allclose(to_logp, -advantage[:, None] * mask / len(mask), rtol=1e-6)
     assert_array_equal(to_advantage, 0)
