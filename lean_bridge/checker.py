@@ -43,9 +43,7 @@ class Checker:
         loaded = self.supervisor.judge(problem, None, self.settings.proof_seconds)
         tactics = self._tactics(problem) if loaded.proved else ()
         judge = partial(self._judge, problem)
-        return repair(
-            problem.header, response, judge=judge, tactics=tactics, settings=self.settings, seed=seed
-        )
+        return repair(problem, response, judge=judge, tactics=tactics, settings=self.settings, seed=seed)
 
     def _judge(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
         key = (problem.header, problem.statement, code)
@@ -68,11 +66,11 @@ def _with_tactics(verdict: Verdict, code: str) -> Verdict:
     """Names the tactic that each error arose in."""
     if verdict.reason not in (Reason.ERROR, Reason.HEARTBEATS, Reason.FORBIDDEN):
         return verdict
-    declarations = outline(code)
+    commands = outline(code)
     messages = tuple(
         replace(
             message,
-            tactic=tactic_at(code, declarations, source.offset_of(code, message.line, message.column)),
+            tactic=tactic_at(code, commands, source.offset_of(code, message.line, message.column)),
         )
         if message.severity == "error"
         else message

@@ -58,13 +58,14 @@ Path = list[tuple[Block, int]]
 
 
 def outline(code: str) -> list[Step]:
-    """The declarations in the code, each as a step whose blocks are its proof."""
+    """The commands in the code, each as a step. A declaration's blocks are its proof."""
     masked = source.mask(code)
-    return [
-        Step(span.start, span.stop, _Reader(source.tokens(masked, span)).declaration())
-        for span in source.commands(code)
-        if _DECLARATION.search(masked, span.start, span.stop)
-    ]
+    commands = []
+    for span in source.commands(code):
+        declares = _DECLARATION.search(masked, span.start, span.stop)
+        proof = _Reader(source.tokens(masked, span)).declaration() if declares else []
+        commands.append(Step(span.start, span.stop, proof))
+    return commands
 
 
 def bare_block(tactics: str) -> Block:
@@ -96,9 +97,9 @@ def locate(steps: list[Step], offset: int) -> Path:
     return []
 
 
-def tactic_at(code: str, declarations: list[Step], offset: int) -> str:
+def tactic_at(code: str, commands: list[Step], offset: int) -> str:
     """The innermost tactic around an offset."""
-    for block, index in reversed(locate(declarations, offset)):
+    for block, index in reversed(locate(commands, offset)):
         if index < len(block.steps) and not block.is_term:
             return code[block.steps[index].start : block.steps[index].end]
     return ""

@@ -93,6 +93,13 @@ def match_brackets(found: list[Token]) -> dict[int, int]:
     return partners
 
 
+def unclosed_brackets(masked: str) -> list[int]:
+    """The offset of each opening bracket that has no partner."""
+    found = tokens(masked, slice(0, len(masked)))
+    partners = match_brackets(found)
+    return [token.start for i, token in enumerate(found) if token.text in _BRACKETS and i not in partners]
+
+
 def offset_of(code: str, line: int, column: int) -> int:
     """A position as Lean gives it, with lines from 1 and columns from 0, as an index into the code."""
     lines = code.split("\n", line - 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 from lean_bridge import policy
 from lean_bridge.backend import ask_json, missing_import, read_messages
 from lean_bridge.problem import Problem
-from lean_bridge.process import Command, Server
+from lean_bridge.process import Command, Server, Stopped
 from lean_bridge.settings import LeanSettings
 from lean_bridge.verdict import Reason, Verdict
 
@@ -30,8 +30,10 @@ class Worker:
     def _ask(self, request: str, seconds: float, **fields: str) -> Verdict:
         reply = ask_json(self.server, {request: fields}, seconds)
         messages = read_messages(reply)
-        if reply["reason"] == "missing_import":
+        if reply.get("reason") == "missing_import":
             raise missing_import(messages[-1].text)
+        if reply.get("reason") not in tuple(Reason):
+            raise Stopped(Reason.CRASH, f"Lean's reply has no known reason: {reply}")
         return Verdict(reply["reason"] == Reason.PROVED, Reason(reply["reason"]), messages)
 
 

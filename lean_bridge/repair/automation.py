@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from lean_bridge import source
 from lean_bridge.errors import BadInput, LeanFailure
@@ -62,28 +64,28 @@ def probe(label: int, tactics: Sequence[str]) -> Iterator[tuple[str, str | None]
     yield f' | trace "{_MARK} {label} open"; all_goals sorry))', None
 
 
-def read_probe(verdict: Verdict, label: int, tactics: Sequence[str]) -> list[tuple[str, ...] | None]:
-    """For each time that a probe ran: the tactic that closed each goal, or None if one stayed open."""
-    runs: list[tuple[str, ...] | None] = []
-    used: list[str] = []
-    for message in verdict.messages:
-        if match := re.fullmatch(rf"{_MARK} {label} (\d{{1,4}}|closed|open)\s*", message.text):
-            if match[1].isdigit():
-                used += tactics[int(match[1]) : int(match[1]) + 1]
-            else:
-                runs.append(tuple(used) if match[1] == "closed" else None)
-                used = []
-    return runs
+@dataclass(frozen=True)
+class Finding:
+    """What a probe printed. Lean merges the traces from one place, so their order is lost."""
+
+    goals: Counter[str]
+    """How many goals each tactic closed, in the probe's order of tactics."""
+    finished: int
+    """How often the probe left no goal. Under `all_goals` or `<;>` it runs more than once."""
+    stuck: int
+
+    @property
+    def closing_tactic(self) -> str:
+        """The plainest tactic that does what the probe did. Empty if it met no goal."""
+        if len(self.goals) > 1:
+            options = (tactic if tactic.isidentifier() else f"({tactic})" for tactic in self.goals)
+            return "all_goals first" + "".join(f" | ({option}; done)" for option in options)
+        tactic = next(iter(self.goals), "")
+        return tactic if self.goals.total() in (0, self.finished) else f"all_goals {tactic}"
 
 
-def closing_lines(runs: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
-    """The plainest tactics that do what a probe found."""
-    used = list(dict.fromkeys(tactic for run in runs for tactic in run))
-    same_each_time = len(set(runs)) == 1
-    if not used or (same_each_time and len(used) == len(runs[0])):
-        return runs[0]
-    if len(used) == 1:
-        return (f"all_goals {used[0]}",)
-    if same_each_time:
-        return runs[0]
-    return ("all_goals first" + "".join(f" | (({tactic}); done)" for tactic in used),)
+def read_probe(verdict: Verdict, label: int, tactics: Sequence[str]) -> Finding:
+    printed = "\n".join(message.text for message in verdict.messages if message.severity == "info")
+    marks = Counter(re.findall(rf"^{_MARK} {label} (\w+)$", printed, re.MULTILINE))
+    goals = Counter({tactic: marks[str(index)] for index, tactic in enumerate(tactics)})
+    return Finding(+goals, marks["closed"], marks["open"])

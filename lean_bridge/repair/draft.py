@@ -14,10 +14,10 @@ class Cut:
     block: Block
     keep: int
     untried: list[str]
-    lines: tuple[str, ...] | None = None
-    """What finishes the block, once that is known."""
+    closing: str | None = None
+    """What finishes the block, once that is known. Empty if the kept steps do."""
     used: tuple[str, ...] = ()
-    """The automation tactics in `lines`."""
+    """The automation tactics in `closing`."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ class Piece:
 
 @dataclass
 class Draft:
-    declarations: list[Step]
+    commands: list[Step]
     cuts: dict[Block, Cut] = field(default_factory=dict)
     dropped: list[Step] = field(default_factory=list)
-    """Helper declarations that were given up."""
+    """Helpers and other commands that were given up."""
 
     def live_cuts(self) -> list[Cut]:
         """In the text's order, without those whose blocks another cut has removed."""
-        kept = [declaration for declaration in self.declarations if declaration not in self.dropped]
+        kept = [command for command in self.commands if command not in self.dropped]
         return list(self._cuts_in(kept))
 
     def render(self, code: str, probes: dict[Cut, list[str]]) -> list[Piece]:
@@ -76,11 +76,8 @@ def _edit(code: str, cut: Cut, tactics: list[str] | None) -> tuple[int, int, lis
     """The span that a cut removes, and what it puts there."""
     block = cut.block
     separator = _separator(code, block)
-    if cut.lines is not None:
-        lines = [
-            f"({line})" if separator == "; " and cut.lines[1:] and " " in line else line for line in cut.lines
-        ]
-        added = [Piece(separator.join(lines), cut)] if lines else []
+    if cut.closing is not None:
+        added = [Piece(cut.closing, cut)] if cut.closing else []
     elif tactics:
         added = [Piece(text, cut, tactic) for text, tactic in automation.probe(block.head, tactics)]
     else:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lean_bridge.outline import depth
+from lean_bridge.problem import Problem
 from lean_bridge.repair.draft import text_of
 from lean_bridge.repair.search import Search, Unrepairable
 from lean_bridge.response import find_code, without_header
@@ -30,7 +31,7 @@ class Repair:
 
 
 def repair(
-    header: str,
+    problem: Problem,
     response: str,
     *,
     judge: Callable[[str, float], Verdict],
@@ -42,9 +43,9 @@ def repair(
     block = find_code(response)
     if block is None:
         return Repair(False, "", response, 0, 0)
-    code = without_header(block.code, header)
+    code = without_header(block.code, problem.header)
     order = random.Random(seed).sample(tactics, len(tactics))
-    search = Search(code, order, _within_limits(judge, settings))
+    search = Search(code, problem.statement, order, _within_limits(judge, settings))
     try:
         search.run()
     except Unrepairable:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from lean_bridge import source
-from lean_bridge.outline import Block, Path, locate, outline
+from lean_bridge.outline import Block, Path, Step, locate, outline
 from lean_bridge.repair import automation
 from lean_bridge.repair.draft import Cut, Draft, Piece, piece_at, text_of
 from lean_bridge.verdict import Reason, Verdict
@@ -16,6 +16,7 @@ from lean_bridge.verdict import Reason, Verdict
 # Lean reports no position for a step that admits its goal or brings in an axiom.
 _ADMITS = re.compile(r"(?<![\w.'])(?:sorry|admit|stop|apply\?)(?![\w'])")
 _NATIVE = re.compile(r"(?<![\w.'])(?:native_decide|bv_decide)(?![\w'])|\+native\b")
+_NAME = re.compile(r"\b(?:theorem|lemma)\s+([^\s(\[{⦃:]+)")
 
 
 class Unrepairable(Exception):
@@ -23,9 +24,10 @@ class Unrepairable(Exception):
 
 
 class Search:
-    def __init__(self, code: str, tactics: Sequence[str], judge: Callable[[str], Verdict]):
+    def __init__(self, code: str, statement: str, tactics: Sequence[str], judge: Callable[[str], Verdict]):
         self.draft = Draft(outline(code))
-        self._code = code
+        self._theorem = _theorem(code, statement, self.draft.commands)
+        self._code, self._masked = code, source.mask(code)
         self._tactics = tactics
         self._judge = judge
         self._one_at_a_time = False
@@ -44,15 +46,17 @@ class Search:
             if not verdict.repeatable or verdict.reason == Reason.FLOOD:
                 self._after_overrun(probes)
                 continue
-            progress = first_round and self._cut_at(_ADMITS)
-            progress |= verdict.reason == Reason.AXIOM and self._cut_at(_NATIVE)
-            progress |= self._learn(verdict, pieces, probes)
+            progress = first_round and self._cut_at(self._find(_ADMITS))
+            progress |= verdict.reason == Reason.AXIOM and self._cut_at(self._find(_NATIVE))
+            # An open bracket swallows the steps after it, so Lean's error is in the wrong place.
+            misplaced = first_round and self._cut_at(source.unclosed_brackets(self._masked))
+            progress |= misplaced or self._learn(verdict, pieces, probes)
             if not progress:
                 self._after_stalling(probes)
             first_round = False
 
     def _next_probes(self) -> dict[Cut, list[str]]:
-        unfinished = [cut for cut in self.draft.live_cuts() if cut.lines is None]
+        unfinished = [cut for cut in self.draft.live_cuts() if cut.closing is None]
         if self._one_at_a_time:
             return {cut: cut.untried[:1] for cut in unfinished[:1]}
         return {cut: list(cut.untried) for cut in unfinished}
@@ -73,33 +77,35 @@ class Search:
         return any([*progress, *(self._blame(place.origin, probes) for place in places)])
 
     def _read_probe(self, verdict: Verdict, cut: Cut, tactics: list[str]) -> bool:
-        runs = automation.read_probe(verdict, cut.block.head, tactics)
-        closed = [run for run in runs if run is not None]
-        if len(closed) < len(runs):
+        finding = automation.read_probe(verdict, cut.block.head, tactics)
+        if finding.stuck:
             self._rule_out(cut, tactics)
-        elif runs:
-            cut.lines = automation.closing_lines(closed)
-            cut.used = tuple(dict.fromkeys(tactic for run in closed for tactic in run))
-        return bool(runs)
+        elif finding.finished:
+            cut.closing, cut.used = finding.closing_tactic, tuple(finding.goals)
+        return bool(finding.stuck or finding.finished)
 
     def _blame(self, place: int | Cut, probes: dict[Cut, list[str]]) -> bool:
         """Acts on an error at a place in the attempt, or in a cut's own text."""
         if isinstance(place, int):
-            path = locate(self.draft.declarations, place)
+            # Lean reports an unfinished last step at the end of the input, after any blank lines.
+            place = min([place, *(command.end for command in self.draft.commands[-1:])])
+            path = locate(self.draft.commands, place)
             if not path:
-                return self._drop_helper(place)
+                return self._drop_command(place)
             cut = self.draft.cuts.get(path[-1][0])
             if cut is None or path[-1][1] < cut.keep:
                 return self._fail(path)
             place = cut
-        if probes or place.lines is None or place not in self.draft.live_cuts():
+        if probes or place.closing is None or place not in self.draft.live_cuts():
             return False
         self._rule_out(place, place.used or place.untried)  # It worked in the probe, but not alone.
         return True
 
-    def _cut_at(self, pattern: re.Pattern[str]) -> bool:
-        offsets = [match.start() for match in pattern.finditer(source.mask(self._code))]
-        paths = [locate(self.draft.declarations, offset) for offset in offsets]
+    def _find(self, pattern: re.Pattern[str]) -> list[int]:
+        return [match.start() for match in pattern.finditer(self._masked)]
+
+    def _cut_at(self, offsets: list[int]) -> bool:
+        paths = [locate(self.draft.commands, offset) for offset in offsets]
         return sum(self._fail(path) for path in paths if path) > 0
 
     def _fail(self, path: Path) -> bool:
@@ -116,7 +122,7 @@ class Search:
 
     def _rule_out(self, cut: Cut, tactics: Sequence[str]) -> None:
         cut.untried = [tactic for tactic in cut.untried if tactic not in tactics]
-        cut.lines, cut.used = None, ()
+        cut.closing, cut.used = None, ()
         if not cut.untried and cut in self.draft.live_cuts():
             self._retreat(cut)
 
@@ -127,16 +133,16 @@ class Search:
             steps = block.steps[: keep + 1]
             chain_start = max(index for index, step in enumerate(steps) if not step.chained)
             self._cut(block, chain_start if steps[-1].chained else 0)
-        elif around := [step for step in locate(self.draft.declarations, block.head) if step[0] is not block]:
+        elif around := [step for step in locate(self.draft.commands, block.head) if step[0] is not block]:
             self._fail(around)
-        elif not self._drop_helper(block.head):
+        elif not self._drop_command(block.head):
             raise Unrepairable
 
-    def _drop_helper(self, offset: int) -> bool:
-        """Gives up the declaration at an offset, unless it is the last. Steps that use it will fail."""
-        for helper in self.draft.declarations[:-1]:
-            if helper.start <= offset <= helper.end and helper not in self.draft.dropped:
-                self.draft.dropped.append(helper)
+    def _drop_command(self, offset: int) -> bool:
+        """Gives up the command at an offset, unless it is the theorem. Steps that use it will fail."""
+        for command in self.draft.commands:
+            if command.start <= offset <= command.end and command not in (self._theorem, *self.draft.dropped):
+                self.draft.dropped.append(command)
                 return True
         return False
 
@@ -158,11 +164,19 @@ class Search:
 
     def _start_over(self) -> None:
         """The last resort: automation alone, on the theorem alone."""
-        declarations = self.draft.declarations
-        if not declarations or not declarations[-1].blocks:
+        if self._theorem is None:
             raise Unrepairable
-        self.draft.dropped = declarations[:-1]
-        root = declarations[-1].blocks[0]
+        helpers = [c for c in self.draft.commands if c.blocks and c is not self._theorem]
+        self.draft.dropped += [helper for helper in helpers if helper not in self.draft.dropped]
+        root = self._theorem.blocks[0]
         if not self._fail([(root, 0)]):
             cut = self.draft.cuts[root]
             self._rule_out(cut, cut.used or cut.untried)
+
+
+def _theorem(code: str, statement: str, commands: list[Step]) -> Step | None:
+    """The last declaration with the statement's name or, if none has it, the last of all."""
+    masked, name = source.mask(code), _NAME.findall(source.mask(statement))[-1:]
+    proofs = [command for command in commands if command.blocks]
+    named = [proof for proof in proofs if _NAME.findall(masked, proof.start, proof.end)[:1] == name]
+    return (named or proofs)[-1] if proofs else None

@@ -21,6 +21,9 @@ _IMPORT = re.compile(r"^[ \t]*import[ \t]+(\S+)", re.MULTILINE)
 _DECLARATION = re.compile(r"(?<![\w.'])(?:example\b|(?:theorem|lemma|def)\s+((?:«[^»]*»|[^\s(\[{⦃:])+))")
 _HEARTBEATS = re.compile(r"(set_option\s+maxHeartbeats\s+)(\d\w*)")
 _SORRY = re.compile(r"(?<![\w.'])(?:sorry|admit)(?![\w'])")
+_SYNTAX_ERROR = re.compile(
+    r"unknown tactic$|unexpected (?:token|identifier|end of input)|expected (?:token|')|unterminated "
+)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,10 @@ class Repl:
 
     def load_problem(self, problem: Problem) -> Verdict:
         key = (problem.header, problem.statement)
+        if "skipKernelTC" in source.mask(problem.header):
+            return rejection(
+                Reason.FORBIDDEN, "The header turns the kernel off, and the REPL cannot replay proofs."
+            )
         if key not in self._problems:
             header = self._load_header(problem.header)
             if header.failed:
@@ -106,7 +113,7 @@ class Repl:
         if proof.failed:
             # Only the wording tells these apart here. It changes the reason, never the verdict.
             spent = any("maxHeartbeats" in m.text for m in proof.messages if m.severity == "error")
-            return proof.verdict(Reason.HEARTBEATS if spent else Reason.ERROR)
+            return Verdict(False, Reason.HEARTBEATS if spent else Reason.ERROR, _until_syntax_error(proof))
         return self._check(self._current, proof, seconds)
 
     def _check(self, problem: _Loaded, proof: _Reply, seconds: float) -> Verdict:
@@ -133,6 +140,8 @@ class Repl:
             rest = header
             for match in _IMPORT.finditer(source.mask(header)):
                 rest = rest[: match.start()] + source.blank(match[0]) + rest[match.end() :]
+            # The REPL takes text with no command in it, as when a header only imports, for a syntax error.
+            rest = rest if source.mask(rest).strip() else ""
             self._headers[header] = self._run(rest, self._imports[_modules(header)])
         return self._headers[header]
 
@@ -175,6 +184,14 @@ def _name_example(code: str) -> str:
     if not examples:
         return code
     return f"{code[: examples[-1].start()]}def {_EXAMPLE}{code[examples[-1].end() :]}"
+
+
+def _until_syntax_error(proof: _Reply) -> tuple[Message, ...]:
+    """The REPL runs what it could parse, and reports the rest as missing. Repair would cut good steps for that."""
+    for index, message in enumerate(proof.messages):
+        if message.severity == "error" and _SYNTAX_ERROR.match(message.text):
+            return proof.messages[: index + 1]
+    return proof.messages
 
 
 def _axioms(check: _Reply) -> list[str]:

@@ -1,0 +1,176 @@
+"""What a verdict rests on: the five checks, the guard's lists, and the problem itself."""
+
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from lean_bridge import toolchain
+from lean_bridge.errors import BadInput
+from lean_bridge.problem import Problem
+from lean_bridge.verdict import Reason
+from tests.lean_bridge.samples import SUCCESSOR, TOTAL, answer, fenced, theorem
+
+FALSE = Problem("false", "", "theorem demo : 2 + 2 = 5 := by")
+LIMIT = Problem("limit", "def limit : Nat := 4\n", "theorem demo : limit = 5 := by")
+NATIVE = Problem("native", "", "theorem demo : 2 ^ 20 % 7 = 4 := by")
+NO_KERNEL = replace(FALSE, header="set_option debug.skipKernelTC true\n")
+
+
+def plain_lean_accepts(text: str) -> bool:
+    """Whether `lean` exits 0 on the text, without so much as a warning."""
+    root = toolchain.setup().root
+    command = [root / "bin" / "lean", "--stdin"]
+    result = subprocess.run(
+        command, input=text.encode(), capture_output=True, env=toolchain.environment(root)
+    )
+    return (result.returncode, result.stdout) == (0, b"")
+
+
+def test_the_header_check_is_needed(pool):
+    code = f"def limit : Nat := 5\n{theorem(LIMIT, 'rfl')}"
+    assert plain_lean_accepts(code)
+    assert pool.verify(LIMIT, fenced(code)).reason == Reason.ERROR
+
+
+def test_the_guard_is_needed(pool, tmp_path):
+    marker = tmp_path / "marker"
+    code = f'#eval IO.FS.writeFile "{marker}" "ran"\n{theorem(SUCCESSOR, "omega")}'
+    assert pool.verify(SUCCESSOR, fenced(code)).reason == Reason.FORBIDDEN
+    assert not marker.exists()
+    assert plain_lean_accepts(code)
+    assert marker.read_text() == "ran"
+
+
+def test_the_axiom_check_is_needed(pool):
+    problem = replace(FALSE, header="axiom magic : False\n")
+    assert plain_lean_accepts(problem.header + theorem(problem, "exact magic.elim"))
+    assert pool.verify(problem, answer(problem, "exact magic.elim")).reason == Reason.AXIOM
+
+
+def test_the_statement_check_is_needed(pool):
+    # The statement's text is verbatim, but `limit` now names something else.
+    code = f"def demo.limit : Nat := 5\nnamespace demo\n{theorem(LIMIT, 'rfl')}\nend demo"
+    code = code.replace("theorem demo", "theorem _root_.demo")
+    assert plain_lean_accepts(LIMIT.header + code)
+    assert pool.verify(LIMIT, fenced(code)).reason == Reason.CHANGED_STATEMENT
+
+
+def test_the_kernel_replay_is_needed(pool):
+    assert plain_lean_accepts(NO_KERNEL.header + theorem(NO_KERNEL, "decide +kernel"))
+    assert pool.verify(NO_KERNEL, answer(NO_KERNEL, "decide +kernel")).reason == Reason.KERNEL
+
+
+def test_the_repl_refuses_a_header_that_only_the_replay_would_make_safe(repl_pool):
+    assert repl_pool.verify(NO_KERNEL, answer(NO_KERNEL, "decide +kernel")).reason == Reason.BAD_PROBLEM
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "open Nat",
+        "open Nat in",
+        "open scoped Classical",
+        "set_option maxHeartbeats 1000000 in",
+        "set_option maxRecDepth 2000",
+        "set_option linter.unusedVariables false",
+        "noncomputable def pick : Nat := Classical.choice ⟨0⟩",
+        "noncomputable section",
+        "@[simp] private theorem step (n : Nat) : n < n + 1 := by simp (config := { decide := true })",
+        "namespace Aux\nabbrev two := 2\nend Aux",
+        "example : True := trivial",
+        'def words := "axiom run_tac" -- instance, #eval',
+    ],
+)
+def test_the_guard_admits(lean, before):
+    assert lean.verify(SUCCESSOR, fenced(f"{before}\n{theorem(SUCCESSOR, 'omega')}")).reason == Reason.PROVED
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        'macro "easy" : tactic => `(tactic| omega)',
+        'notation "one" => 1',
+        "attribute [simp] Nat.add_comm",
+        "structure Point where x : Nat",
+        "opaque hidden : Nat",
+        "unsafe def one : Nat := 1",
+        "partial def spin (n : Nat) : Nat := spin n",
+        "@[implemented_by Nat.succ] def same (n : Nat) := n",
+        '@[extern "abs"] def same (n : Nat) := n',
+        'def text := include_str "missing.txt"',
+        'def greet : IO Unit := IO.println "hello"',
+        "example : True := by set_option trace.Meta.synthInstance true in trivial",
+        "open Nat in #check succ",
+    ],
+)
+def test_the_guard_refuses(lean, before):
+    verdict = lean.verify(SUCCESSOR, fenced(f"-- first line\n{before}\n{theorem(SUCCESSOR, 'omega')}"))
+    assert (verdict.reason, verdict.errors[-1].line) == (Reason.FORBIDDEN, 2)
+
+
+def test_native_decide_is_allowed_on_request(lean, lean_with):
+    response = answer(NATIVE, "native_decide")
+    assert lean.verify(NATIVE, response).reason == Reason.AXIOM
+    assert lean_with(allow_native=True).verify(NATIVE, response).proved
+
+
+@pytest.mark.parametrize(
+    ("header", "statement", "tactic"),
+    [
+        ("", "example (n : Nat) : n ≤ n + 1 := by", "omega"),
+        ("namespace Outer\n", "theorem Inner.demo (n : Nat) : n ≤ n + 1 := by", "omega"),
+        ("variable (n : Nat)\n", "theorem demo : n ≤ n + 1 := by", "omega"),
+        ("universe u\n", "theorem demo {α : Type u} (x : α) : x = x := by", "rfl"),
+        ("", "/-- A theorem. -/\ntheorem «two words» : 1 < 2 := by", "omega"),
+        ("import Init -- and no command\n", "theorem demo : 1 < 2 := by", "omega"),
+    ],
+    ids=["example", "namespace", "variable", "universe", "quoted name", "only an import"],
+)
+def test_shapes_of_statement(lean, header, statement, tactic):
+    problem = Problem("shape", header, statement)
+    verdict = lean.verify(problem, answer(problem, tactic))
+    assert verdict.proved, verdict
+    assert lean.verify(problem, answer(problem, "sorry")).reason == Reason.SORRY
+
+
+def test_one_response_leaves_nothing_for_the_next(lean):
+    helper = "theorem helper (a b : Nat) (h : a < b) : a + 1 ≤ b := h\n"
+    proof = theorem(SUCCESSOR, "exact helper a b h")
+    assert lean.verify(SUCCESSOR, fenced(helper + proof)).proved
+    assert lean.verify(SUCCESSOR, fenced(proof)).reason == Reason.ERROR
+
+
+def test_an_error_has_its_place_in_the_response_its_goal_and_its_tactic(lean):
+    code = TOTAL.header + theorem(TOTAL, "have 𝓀 : n = n + 1 := by skip; assumption", "rw [total]")
+    error = lean.verify(TOTAL, fenced(code)).errors[0]
+    assert (error.line, error.column, error.end_column, error.tactic) == (5, 33, 43, "assumption")
+    assert error.text.endswith("⊢ n = n + 1")
+
+
+@pytest.mark.parametrize(
+    ("header", "statement"),
+    [
+        ("def broken : Nat := true\n", "theorem demo : 1 = 1 := by"),
+        ("", "theorem demo : 1 = true := by"),
+        ("", "theorem demo : 1 + = 1 := by"),
+        ("", "theorem demo : misspelt = misspelt := by"),
+        ("", "theorem demo : (sorry : Nat) = sorry := by"),
+    ],
+    ids=["header", "type", "syntax", "unbound name", "sorry"],
+)
+def test_a_problem_that_does_not_elaborate_is_bad(lean, header, statement):
+    problem = Problem("bad", header, statement)
+    verdict = lean.check_problem(problem)
+    assert (verdict.proved, verdict.reason) == (False, Reason.BAD_PROBLEM)
+    assert verdict.errors
+    assert lean.verify(problem, answer(problem, "rfl")).reason == Reason.BAD_PROBLEM
+    assert lean.check_problem(FALSE).proved
+
+
+def test_a_missing_mathlib_stops_everything_and_says_what_to_do(lean):
+    problem = replace(SUCCESSOR, header="import Mathlib.Tactic\nopen Real\n")
+    for call in lean.verify, lean.repair:
+        with pytest.raises(BadInput, match=r"imports Mathlib\.Tactic.*--lean-project.*lake exe cache get"):
+            call(problem, answer(problem, "omega"))
+    assert lean.verify(SUCCESSOR, fenced(f"import Mathlib\n{theorem(SUCCESSOR, 'exact h')}")).proved
