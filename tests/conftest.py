@@ -1,9 +1,17 @@
+import os
 from collections.abc import Iterator
+from importlib.metadata import version
 
 import pytest
 
 from lean_bridge.pool import LeanPool
 from lean_bridge.settings import LeanSettings
+
+# The tests' programs are tiny, so nearly all their time would go to optimising them.
+QUICK_COMPILATION = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
+if version("jax").startswith("0.10."):
+    QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
 
 
 @pytest.fixture(scope="session")

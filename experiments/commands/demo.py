@@ -1,4 +1,5 @@
 import logging
+import os
 import shlex
 import sys
 import time
@@ -115,7 +116,9 @@ def _report(out: Path, before: dict[str, Any], after: dict[str, Any], seconds: f
         print(f"  {name}   {summary['pass_at_1']:7.1%}  {summary['pass_at_8']:7.1%}")
     if proof := _new_proof(out):
         print(proof)
-    plpo, folder = shlex.quote(sys.argv[0]), shlex.quote(str(out))
+    plpo, folder = (
+        shlex.quote(os.path.relpath(path)) for path in (Path(sys.executable).parent / "plpo", out)
+    )
     print(
         "What to try next:\n\n"
         "  # Another algorithm, with proof repair, from the same starting model\n"

@@ -1,0 +1,161 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.numpy import load_file, save_file
+
+from plpo_jax.errors import UsageError
+from plpo_jax.models import hugging_face, sharding, tensors, weights
+from plpo_jax.models.decoder import Decoder
+from tests import toy
+
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+VARIANTS = {
+    "llama-3": (
+        "llama",
+        {"rope_parameters": LLAMA3 | {"rope_theta": 500.0, "original_max_position_embeddings": 32}},
+    ),
+    "llama-tied-biased": (
+        "llama",
+        {"tie_word_embeddings": True, "attention_bias": True, "num_key_value_heads": 4},
+    ),
+    "llama-linear": (
+        "llama",
+        {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 100.0}},
+    ),
+    "qwen2-tied": ("qwen2", {"tie_word_embeddings": True, "rope_theta": 1e6}),
+    "qwen2": ("qwen2", {}),
+    "qwen3-tied": ("qwen3", {"tie_word_embeddings": True, "head_dim": 16}),
+    "qwen3": ("qwen3", {"head_dim": 16, "rms_norm_eps": 1e-2}),
+}
+TOKENS = np.random.default_rng(0).integers(16, size=(2, 40))
+
+
+def our_logits(folder, tokens=TOKENS):
+    model = hugging_face.open_model(folder)
+    return jax.jit(Decoder(model.config).apply)({"params": model.load(sharding.make_mesh())}, tokens)
+
+
+def their_logits(folder, tokens=TOKENS):
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(report.values())
+    with torch.no_grad():
+        return model(torch.tensor(tokens)).logits.numpy()
+
+
+def save_random(folder, family, options, dtype=torch.float32):
+    sizes = {"vocab_size": 16, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(family, **sizes | heads | options)
+    )
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    model.to(dtype).save_pretrained(folder, max_shard_size="20KB")
+    toy.tokenizer().save(folder)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_logits_match_transformers_both_ways(tmp_path, variant):
+    save_random(tmp_path / "in", *VARIANTS[variant])
+    assert (tmp_path / "in" / tensors.INDEX).exists()
+    expected = their_logits(tmp_path / "in")
+    np.testing.assert_allclose(our_logits(tmp_path / "in"), expected, atol=1e-4)
+
+    model = hugging_face.open_model(tmp_path / "in")
+    hugging_face.export(tmp_path / "out", model.config, model.tokenizer, model.load(sharding.make_mesh()))
+    np.testing.assert_array_equal(their_logits(tmp_path / "out"), expected)
+    assert hugging_face.read_config(tmp_path / "out") == model.config
+
+
+def test_a_published_model_loads_by_name():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        model = hugging_face.open_model(name)
+    except UsageError as error:
+        if "did not give it" not in str(error):
+            raise
+        pytest.skip(str(error))
+    text = "Prove that 12 + n ≥ n."
+    theirs = transformers.AutoTokenizer.from_pretrained(name).apply_chat_template(
+        [{"role": "user", "content": text}], add_generation_prompt=True
+    )["input_ids"]
+    assert model.tokenizer.encode_prompt(text, chat=True) == tuple(theirs)
+    np.testing.assert_allclose(
+        our_logits(name, np.array([theirs])), their_logits(name, np.array([theirs])), atol=1e-3
+    )
+
+
+def test_bfloat16_files_load_exactly(tmp_path):
+    save_random(tmp_path, "qwen2", {}, torch.bfloat16)
+    np.testing.assert_allclose(our_logits(tmp_path), their_logits(tmp_path), atol=1e-4)
+
+
+def test_an_export_in_several_files_loads_in_transformers(tmp_path):
+    hugging_face.write_description(tmp_path, toy.CONFIG, toy.tokenizer())
+    tensors.save(tmp_path, toy.CONFIG, toy.random_params(), np.float32, file_bytes=20_000)
+    assert len(list(tmp_path.glob("*.safetensors"))) > 1
+    expected = Decoder(toy.CONFIG).apply({"params": toy.random_params()}, TOKENS)
+    np.testing.assert_allclose(their_logits(tmp_path), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("dropped", [["rope_parameters"], ["rope_theta", "rope_scaling"]])
+def test_an_export_gives_its_rope_in_both_spellings(tmp_path, dropped):
+    save_random(tmp_path / "in", *VARIANTS["llama-3"])
+    config = hugging_face.read_config(tmp_path / "in")
+    hugging_face.write_description(tmp_path, config, toy.tokenizer())
+    stored = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({k: v for k, v in stored.items() if k not in dropped}))
+    assert hugging_face.read_config(tmp_path).rope == config.rope
+    assert (config.rope.theta, config.rope.factor) == (500, 8)
+
+
+def test_flax_initialises_the_described_weights():
+    made = jax.eval_shape(Decoder(toy.CONFIG).init, jax.random.key(0), TOKENS)["params"]
+    assert jax.tree.map(lambda x: x.shape, made) == jax.tree.map(
+        lambda w: w.shape, weights.describe(toy.CONFIG)
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"model_type": "gemma2"}, "architecture 'gemma2'"),
+        ({"rope_scaling": {"type": "yarn", "factor": 4}}, "rope type 'yarn'"),
+        ({"rope_parameters": {"rope_type": "dynamic"}}, "rope type 'dynamic'"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"use_sliding_window": True}, "use_sliding_window"),
+        ({"hidden_act": "gelu"}, "gelu"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"intermediate_size": 50}, r"down_proj.weight has shape \(32, 48\)"),
+        ({"tie_word_embeddings": False}, "lacks the tensor lm_head.weight"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(tmp_path, change, named):
+    path = toy.write_model(tmp_path) / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(UsageError, match=named):
+        hugging_face.open_model(tmp_path)
+
+
+def test_damaged_weights_are_named(tmp_path):
+    path = toy.write_model(tmp_path) / tensors.SINGLE
+    save_file({name: x for name, x in load_file(path).items() if "1.mlp.up" not in name}, path)
+    with pytest.raises(UsageError, match=r"lacks the tensor model\.layers\.1\.mlp\.up_proj"):
+        hugging_face.open_model(tmp_path)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(UsageError, match="cannot be read"):
+        hugging_face.open_model(tmp_path)
+
+
+def test_an_export_overwrites_nothing(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(UsageError, match="not an empty folder"):
+        toy.write_model(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

@@ -1,0 +1,74 @@
+from collections import Counter
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from plpo_jax.models.decoder import Decoder
+from plpo_jax.rollout.jax_sampler import JaxSampler
+from plpo_jax.settings import Limits
+from tests import toy
+
+STOPS = (toy.END, toy.OTHER_END)
+PROMPTS = [(2, 3), (2, 5, 6, 7, 8, 9, 3), (2,), (2, 9, 9, 4), (2, 4, 4, 4, 4, 4, 4, 4, 4, 4, 5, 6)]
+PARAMS = toy.random_params()
+
+
+def next_token(tokens, temperature=1.0, params=PARAMS):
+    logits = jax.jit(Decoder(toy.CONFIG).apply)(
+        {"params": params}, np.pad(tokens, (0, 20 - len(tokens)))[None]
+    )
+    return np.float64(jax.nn.softmax(logits[0, len(tokens) - 1, : toy.VOCABULARY] / temperature))
+
+
+def sample(sampler, prompts, seeds, params=PARAMS):
+    groups = dict(sampler.sample(params, prompts, seeds))
+    return [groups[i] for i in range(len(prompts))]
+
+
+def test_cached_decoding_follows_the_plain_model():
+    params = toy.random_params(scale=0.5)
+    sampler = JaxSampler(toy.policy(temperature=1e-5), (toy.END,), group_size=2, batch=4, most=5)
+    groups = sample(sampler, PROMPTS, range(5), params)
+    assert max(len(set(group[0])) for group in groups) > 2
+    for prompt, group in zip(PROMPTS, groups, strict=True):
+        greedy = ()
+        while len(greedy) < 8 and toy.END not in greedy:
+            greedy += (int(next_token(prompt + greedy, params=params).argmax()),)
+        assert group == [greedy, greedy]
+
+
+def test_responses_follow_the_whole_tempered_distribution_over_the_tokenizers_ids():
+    policy = toy.policy(temperature=1.5, limits=Limits(max_prompt_tokens=4, max_response_tokens=2))
+    (group,) = sample(JaxSampler(policy, STOPS, group_size=20_000, batch=1, most=1), PROMPTS[:1], [0])
+    first = next_token(PROMPTS[0], 1.5)
+    chances = {(a,): first[a] for a in STOPS}
+    for a in range(2, toy.VOCABULARY):
+        chances |= {(a, b): first[a] * p for b, p in enumerate(next_token((*PROMPTS[0], a), 1.5))}
+    counts, expected = Counter(group), np.array(list(chances.values()))
+    assert set(counts) == set(chances)
+    assert (
+        stats.chisquare([counts[key] for key in chances], expected / expected.sum() * len(group)).pvalue
+        > 1e-3
+    )
+
+
+@pytest.fixture(scope="module")
+def sampler():
+    limits = Limits(max_prompt_tokens=256, max_response_tokens=8)
+    return JaxSampler(toy.policy(limits=limits), STOPS, group_size=4, batch=8, most=5)
+
+
+def test_a_group_depends_on_its_own_prompt_and_seed_alone(sampler):
+    together = sample(sampler, PROMPTS, range(5))
+    assert sample(sampler, [PROMPTS[3], (2,) * 200], [3, 0])[0] == together[3]
+    twice = sample(sampler, [PROMPTS[0]] * 2, [0, 1])
+    assert twice[0] != twice[1]
+    assert all(len(set(group)) > 1 for group in together)
+
+
+def test_there_is_one_compilation_for_each_bucket(sampler):
+    for length in (1, 7, 128, 129, 200, 256):
+        sample(sampler, [(3,) * length] * (1 + length % 3), range(3))
+    assert sampler.generate._cache_size() == len(sampler.buckets) == 2

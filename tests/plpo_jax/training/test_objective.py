@@ -1,0 +1,103 @@
+import typing
+
+import jax
+import numpy as np
+import pytest
+
+from experiments.presets import PRESETS
+from plpo_jax import advantages, losses
+from plpo_jax.errors import UsageError
+from plpo_jax.rollout.groups import Group
+from plpo_jax.settings import Objective
+from plpo_jax.task import Prompt, Replacement, Response, Score
+from plpo_jax.training import objective
+from tests import toy
+
+FIX = Replacement("ab", 1.0)
+
+
+def samples(scores, *, baseline="original", advantage="leave-one-out", limit=8, end=(toy.OTHER_END,)):
+    group = Group(Prompt("p", "a", weight=0.5), (2,), [(9, *end)] * 4, [Response("g")] * 4, scores)
+    function = objective.make_advantage(Objective(advantage=advantage, k=2), 4)
+    return objective.samples(group, objective.replacements(group, toy.tokenizer(), limit), function, baseline)
+
+
+def test_a_repaired_sample_is_judged_against_the_original_rewards():
+    made = samples([Score(0, FIX), Score(0, FIX), Score(0), Score(0)])
+    assert [sample.advantage for sample in made] == [1, 1, 0, 0]
+    assert [sample.response for sample in made] == [(3, 4, toy.OTHER_END)] * 2 + [(9, toy.OTHER_END)] * 2
+    assert {sample.weight for sample in made} == {0.5}
+
+
+def test_direct_replacement_takes_its_baseline_from_the_repaired_rewards():
+    made = samples([Score(0, FIX), Score(1), Score(0), Score(0)], baseline="repaired")
+    assert [sample.advantage for sample in made] == pytest.approx([2 / 3, 2 / 3, -2 / 3, -2 / 3])
+
+
+def test_under_pass_at_k_only_a_samples_own_reward_is_replaced():
+    made = samples([Score(0, FIX), Score(0.1, FIX), Score(0.1), Score(0)], advantage="pass-at-k")
+    seen = np.array([[1, 0.1, 0.1, 0], [0, 1, 0.1, 0], [0, 0.1, 0.1, 0], [0, 0.1, 0.1, 0]])
+    assert [sample.advantage for sample in made] == pytest.approx(
+        np.diagonal(advantages.pass_at_k(seen, k=2))
+    )
+
+
+def test_a_replacement_past_the_limit_is_not_used():
+    made = samples([Score(0, FIX), Score(0), Score(0), Score(0)], limit=2)
+    assert [(sample.response, sample.advantage) for sample in made] == [((9, toy.OTHER_END), 0)] * 4
+
+
+def test_the_replacement_of_a_truncated_response_gets_no_end_token():
+    assert samples([Score(0, FIX), Score(0), Score(0), Score(0)], end=())[0].response == (3, 4)
+
+
+def test_each_advantage_flag_names_its_function():
+    rewards = np.float32([1, 0, 0.1, 0, 0.9])
+    expected = [advantages.leave_one_out(rewards), advantages.group_normalised(rewards)]
+    expected += [
+        advantages.pass_at_k(rewards, k=3, baseline=name) for name in ("loo", "none", "loo_minus_one")
+    ]
+    for flag, values in zip(typing.get_args(Objective.__annotations__["advantage"]), expected, strict=True):
+        np.testing.assert_allclose(
+            objective.make_advantage(Objective(advantage=flag, k=3), 5)(rewards), values, atol=1e-6
+        )
+
+
+@pytest.mark.parametrize(
+    ("preset", "function", "options"),
+    [
+        ("plpo", losses.plpo, {"eps_low": 0.2, "eps_high": 0.28, "rejection": "sum"}),
+        ("proofaug-plus", losses.plpo, {"eps_low": 0.2, "eps_high": 0.28, "rejection": "sum"}),
+        ("gspo", losses.gspo, {"eps_low": 3e-4, "eps_high": 4e-4, "rejection": "average"}),
+        ("gspo-wide", losses.gspo, {"eps_low": 0.2, "eps_high": 0.27, "rejection": "average"}),
+        ("gspo-sum", losses.gspo, {"eps_low": 0.2, "eps_high": 0.27, "rejection": "sum"}),
+        ("grpo-hybrid", losses.grpo, {"eps_low": 0.2, "eps_high": 0.28}),
+        ("direct-replacement", losses.grpo, {"eps_low": 0.2, "eps_high": 0.28}),
+    ],
+)
+def test_each_preset_has_the_papers_loss(preset, function, options):
+    rng = np.random.default_rng(0)
+    shift = rng.normal(size=(4000, 1)) * rng.choice([1e-3, 0.1, 0.3], (4000, 1))
+    inputs = shift * np.ones(3), np.zeros((4000, 3)), rng.normal(size=4000), np.ones((4000, 3))
+    loss = objective.make_loss(Objective(**{k: v for k, v in PRESETS[preset].items() if k != "repair"}))
+    jax.tree.map(np.testing.assert_array_equal, loss.function(*inputs), function(*inputs, **options))
+
+
+def own_loss(logp, old_logp, advantage, mask, eps_low=0.5, weight=None, denominator=None):
+    return eps_low * (logp * mask).sum(), {}
+
+
+def test_a_users_loss_gets_the_options_that_it_takes_and_every_sample():
+    loss = objective.make_loss(
+        Objective(loss="tests.plpo_jax.training.test_objective:own_loss", eps_low=3, eps_high=1)
+    )
+    assert loss.function(np.ones(2), None, None, np.ones(2))[0] == 6
+    assert not loss.needs_advantage
+
+
+@pytest.mark.parametrize(
+    "name", ["ppo", "no_such_module:loss", "math:no_such", "math:pi", "os.path:basename"]
+)
+def test_a_loss_that_cannot_work_is_refused(name):
+    with pytest.raises(UsageError, match=f"--loss {name}"):
+        objective.make_loss(Objective(loss=name))

@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from plpo_jax.runs import trained
+from plpo_jax.runs.checkpoints import Checkpoints
+from plpo_jax.settings import Epochs, Optimiser, SftSettings
+from plpo_jax.task import Prompt
+from plpo_jax.training.sft import fine_tune
+from tests import toy
+
+RNG = np.random.default_rng(0)
+# Two letters can be learnt, and two more only remembered, so the validation loss turns upward.
+EXAMPLES = [
+    (Prompt(p.id, p.text), "ab" + "".join(RNG.choice(list(toy.LETTERS), 2))) for p in toy.Letters().prompts()
+]
+EXAMPLES.append((Prompt("long", "a"), "b" * 50))
+SETTINGS = SftSettings(
+    schedule=Epochs(epochs=100, batch_size=4, holdout=5, patience=2),
+    optimiser=Optimiser(learning_rate=1e-2),
+    limits=toy.LIMITS,
+)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("sft")
+    return out, fine_tune(toy.model(), EXAMPLES, out, SETTINGS)
+
+
+def test_it_stops_when_validation_stops_improving_and_keeps_the_best_epoch(run):
+    out, rows = run
+    best = min(rows, key=lambda row: row["validation_loss"])
+    assert 1 < best["iteration"] == len(rows) - 2
+    assert best["validation_loss"] < rows[0]["validation_loss"]
+    assert {row["long_examples"] for row in rows} == {1}
+    assert trained.open_run(out, best["iteration"]).config == toy.CONFIG
+    assert fine_tune(toy.model(), EXAMPLES, out, SETTINGS) == rows  # times included: nothing ran again
+
+
+def test_a_kill_between_an_epochs_row_and_its_checkpoint_loses_nothing(run, tmp_path, monkeypatch):
+    best = min(run[1], key=lambda row: row["validation_loss"])["iteration"]
+    save, to_best = Checkpoints.save, replace(SETTINGS, schedule=replace(SETTINGS.schedule, epochs=best))
+
+    def dying(self, iteration, *rest):
+        if iteration == best:
+            raise KeyboardInterrupt
+        save(self, iteration, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoints, "save", dying)
+        fine_tune(toy.model(), EXAMPLES, tmp_path, to_best)
+    resumed = fine_tune(toy.model(), EXAMPLES, tmp_path, to_best)
+    assert toy.without_times(resumed) == toy.without_times(run[1][:best])
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == [str(best)]
