@@ -16,15 +16,15 @@ PRESETS: dict[Preset, dict[str, Any]] = {
     "direct-replacement": {"loss": "grpo", "repair": "always", "baseline_rewards": "repaired"},
 }
 
-_TINY_SAMPLING = {"temperature": 1.0, "max_prompt_tokens": 160, "max_response_tokens": 80}
+_TINY_SAMPLING = {"temperature": 1.0, "max_prompt_tokens": 128, "max_response_tokens": 64}
 
 TINY: dict[str, dict[str, Any]] = {
     "sft": {"learning_rate": 2e-3, "warmup_steps": 40, "batch_size": 16, "epochs": 60, "weight_decay": 0.1},
-    "train": {"learning_rate": 2e-4, "warmup_steps": 8, "prompts": 32, "iterations": 40, **_TINY_SAMPLING},
+    "train": {"learning_rate": 1e-4, "warmup_steps": 8, "prompts": 32, "iterations": 64, **_TINY_SAMPLING},
     "eval": _TINY_SAMPLING,
 }
 """What `--scale tiny` changes, by command: the demo's sizes and learning rates."""
 
 
 def values(command: str, scale: str, preset: Preset = "plpo") -> dict[str, Any]:
-    return PRESETS[preset] | (TINY[command] if scale == "tiny" else {})
+    return PRESETS[preset] | (TINY[command] | {"remat": False} if scale == "tiny" else {})

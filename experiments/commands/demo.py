@@ -1,17 +1,16 @@
 import logging
-import os
 import shlex
 import sys
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from experiments.commands import eval as evaluate
 from experiments.commands import export, sft, train
 from experiments.commands.problems import checked
 from experiments.options import call
-from lean_bridge.generator import generate
+from lean_bridge.generator import generate, level_of
 from lean_bridge.reading import read_problems, write_problems
 from plpo_jax.errors import require
 from plpo_jax.proving.prompts import choose_format
@@ -22,6 +21,7 @@ log = logging.getLogger(__name__)
 
 SHAPE = {"embed": 192, "mlp": 544, "layers": 5, "heads": 4, "kv_heads": 2, "head_dim": 32}
 VOCABULARY = 448
+LEAST = {"seed": 0, "proofs": 2, "statements": 1, "heldout": 1, "iterations": 1, "epochs": 1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +32,15 @@ class Options:
     """The same command again resumes."""
     seed: int = 0
     """Decides the problems, the first weights and all sampling."""
-    proofs: int = 640
-    """Proofs to fine-tune on. An eighth as many more are kept for validation."""
+    level: Literal[1, 2, 3] = 2
+    """The hardest level of problem to use. The demo's model proves next to none of level 3."""
+    proofs: int = 120
+    """Proofs to fine-tune on. Half as many more are kept for validation."""
     statements: int = 2000
     """Other statements, without proofs, for RL."""
     heldout: int = 200
     """Statements that neither stage sees."""
-    iterations: int = 24
+    iterations: int = 64
     """Of RL."""
     epochs: int = 60
     """Of fine-tuning at most. It normally stops sooner, when the validation loss does not fall."""
@@ -47,14 +49,7 @@ class Options:
 def run(options: Options) -> None:
     from plpo_jax.runs import folder, identity, records
 
-    for name, least in {
-        "seed": 0,
-        "proofs": 8,
-        "statements": 1,
-        "heldout": 1,
-        "iterations": 1,
-        "epochs": 1,
-    }.items():
+    for name, least in LEAST.items():
         require(getattr(options, name) >= least, f"--{name} must be at least {least}")
     out, started = options.out, time.monotonic()
     start, common = out / "start-model", {"scale": "tiny", "seed": options.seed}
@@ -63,7 +58,7 @@ def run(options: Options) -> None:
         _prepare(options)
 
         log.info("2/4 Fine-tuning a new model on %d proofs", options.proofs)
-        limits = {"holdout": options.proofs // 8, "epochs": options.epochs}
+        limits = {"holdout": options.proofs // 2, "epochs": options.epochs}
         call(
             sft, model=out / "blank-model", problems=out / "proofs.jsonl", out=out / "sft", **limits, **common
         )
@@ -92,10 +87,12 @@ def _prepare(options: Options) -> None:
     from plpo_jax.models.config import ModelConfig
     from plpo_jax.models.tokenizer import train_tokenizer
 
-    out, with_proofs = options.out, options.proofs + options.proofs // 8
+    out, with_proofs = options.out, options.proofs + options.proofs // 2
     if (out / "blank-model").exists():
         return
-    problems = generate(with_proofs + options.heldout + options.statements, options.seed)
+    count = with_proofs + options.heldout + options.statements
+    # Each round of 39 problems holds 13 of each level.
+    problems = [p for p in generate(3 * count + 39, options.seed) if level_of(p) <= options.level][:count]
     proofs, unproved = checked(problems[:with_proofs]), [replace(p, proof="") for p in problems[with_proofs:]]
     write_problems(out / "proofs.jsonl", proofs)
     write_problems(out / "heldout.jsonl", unproved[: options.heldout])
@@ -116,9 +113,8 @@ def _report(out: Path, before: dict[str, Any], after: dict[str, Any], seconds: f
         print(f"  {name}   {summary['pass_at_1']:7.1%}  {summary['pass_at_8']:7.1%}")
     if proof := _new_proof(out):
         print(proof)
-    plpo, folder = (
-        shlex.quote(os.path.relpath(path)) for path in (Path(sys.executable).parent / "plpo", out)
-    )
+    command = str(Path(sys.executable).with_name("plpo")).removeprefix(f"{Path.cwd()}/")
+    plpo, folder = shlex.quote(command), shlex.quote(str(out))
     print(
         "What to try next:\n\n"
         "  # Another algorithm, with proof repair, from the same starting model\n"

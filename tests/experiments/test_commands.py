@@ -62,7 +62,7 @@ def test_the_demo_leaves_its_files_and_only_reads_them_when_run_again(plpo, tmp_
     summary = json.loads((tmp_path / "d" / "summary.json").read_bytes())
     assert (summary["heldout_problems"], set(summary["pass_at_1"])) == (3, {"start", "end"})
     sets = [read_rows(tmp_path / "d" / f"{name}.jsonl") for name in ("proofs", "train", "heldout")]
-    assert len({row["header"] + row["statement"] for rows in sets for row in rows}) == 9 + 8 + 3
+    assert len({row["header"] + row["statement"] for rows in sets for row in rows}) == 12 + 8 + 3
     assert transformers.AutoModelForCausalLM.from_pretrained("d/start-model").num_parameters() > 1e6
     metrics = (tmp_path / "d" / "plpo" / "metrics.jsonl").read_bytes()
     plpo(command)
