@@ -15,3 +15,7 @@ class Problem:
     proof: str = ""
     """A reference proof, if known: Lean code that follows the header and holds the whole theorem."""
     split: str = ""
+    reasoning: str = ""
+    """How the reference proof is found, in words."""
+    flawed_proof: str = ""
+    """A wrong attempt to learn from, as Lean code that holds the whole theorem."""

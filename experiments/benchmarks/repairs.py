@@ -49,7 +49,7 @@ def main(count: int = 200, seed: int = 0, lean_repl: Path | None = None) -> None
         + "|---" * 6
         + "|"
     )
-    for name, trials in sorted(rows.items()):
+    for name, trials in sorted(rows.items(), key=lambda row: (row[0] == "all", row[0])):
         costs = sorted(trial.cost for trial in trials)
         repaired = statistics.mean(trial.repaired for trial in trials)
         nested = statistics.mean(trial.nested for trial in trials)

@@ -73,7 +73,7 @@ def repl_rate(work: Sequence[Group], binary: Path, root: Path) -> float:
 
 def process_rate(work: Sequence[Group], root: Path) -> float:
     files = [(problem.header + code).encode() for problem, codes in work for code in codes]
-    lean = [root / "bin" / "lean", "--stdin"]
+    lean = [str(root / "bin" / "lean"), "--stdin"]
     return len(files) / timed(lambda: [subprocess.run(lean, input=f, capture_output=True) for f in files])[1]
 
 

@@ -79,6 +79,7 @@ def test_the_repl_refuses_a_header_that_only_the_replay_would_make_safe(repl_poo
         "@[simp] private theorem step (n : Nat) : n < n + 1 := by simp (config := { decide := true })",
         "namespace Aux\nabbrev two := 2\nend Aux",
         "example : True := trivial",
+        "mutual\ndef f : Nat → Nat | 0 => 0 | n + 1 => g n\ndef g : Nat → Nat | 0 => 1 | n + 1 => f n\nend",
         'def words := "axiom run_tac" -- instance, #eval',
     ],
 )
@@ -107,6 +108,12 @@ def test_the_guard_admits(lean, before):
 def test_the_guard_refuses(lean, before):
     verdict = lean.verify(SUCCESSOR, fenced(f"-- first line\n{before}\n{theorem(SUCCESSOR, 'omega')}"))
     assert (verdict.reason, verdict.errors[-1].line) == (Reason.FORBIDDEN, 2)
+
+
+def test_only_the_repl_refuses_by_words(lean):
+    code = f"def Word.prefix : Nat := 1\n{theorem(SUCCESSOR, 'omega')}"
+    expected = Reason.FORBIDDEN if lean.settings.lean_repl else Reason.PROVED
+    assert lean.verify(SUCCESSOR, fenced(code)).reason == expected
 
 
 def test_native_decide_is_allowed_on_request(lean, lean_with):

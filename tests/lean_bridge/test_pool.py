@@ -97,6 +97,11 @@ def test_a_flood_past_leans_messages_is_stopped(pool):
     assert pool.verify(SUCCESSOR, answer(SUCCESSOR, 'dbg_trace "{}"', "omega")).proved
 
 
+def test_too_many_messages_are_a_flood(pool):
+    examples = ("example : True := by" + '\n  trace "x"' * 100 + "\n  trivial\n") * 11
+    assert pool.verify(SUCCESSOR, fenced(examples + theorem(SUCCESSOR, "omega"))).reason == Reason.FLOOD
+
+
 def test_neither_header_nor_proof_can_lift_the_heartbeat_limit(lean_with):
     lean = lean_with(heartbeats=500)
     problem = replace(SUCCESSOR, header="set_option maxHeartbeats 0\n")
