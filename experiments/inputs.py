@@ -1,6 +1,6 @@
 """The options that `sft`, `train` and `eval` share, and opening what they name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +11,9 @@ from lean_bridge.reading import read_problems
 from lean_bridge.settings import LeanSettings
 from plpo_jax import plugins
 from plpo_jax.errors import UsageError, require
-from plpo_jax.proving.settings import Prompting, RepairRule
-from plpo_jax.settings import Devices
-from plpo_jax.task import Task
+from plpo_jax.proving.settings import Prompting
+from plpo_jax.settings import Devices, Limits
+from plpo_jax.task import Prompt, Task
 
 if TYPE_CHECKING:
     from plpo_jax.models.hugging_face import Model
@@ -35,6 +35,7 @@ class Inputs(Configurable):
     problems: str | None = None
     """A file of problems, a folder of .lean files, or a Hugging Face data set."""
     prompting: Prompting = Prompting()
+    lean: LeanSettings = LeanSettings()
 
     def read_problems(self) -> Sequence[Problem]:
         require(self.problems, "--problems is required")
@@ -53,10 +54,12 @@ class Inputs(Configurable):
 class TaskInputs(Inputs):
     task: str | None = None
     """Your own task in place of Lean, as package:Class. It is given --problems, if that is set."""
-    lean: LeanSettings = LeanSettings()
 
     @contextmanager
-    def open(self, devices: Devices, *, repair: RepairRule = "off") -> Iterator[tuple["Model", Task]]:
+    def open(
+        self, devices: Devices, limits: Limits, make: Callable[..., Task] | None = None, **options: Any
+    ) -> Iterator[tuple["Model", Task]]:
+        """`make` is `LeanTask` or a kind of it, and is given the options."""
         if self.task:
             model = self.open_model(devices)
             with closing(self._own_task(self.task)) as task:
@@ -73,13 +76,13 @@ class TaskInputs(Inputs):
         form = choose_format(self.prompting, has_chat_template=model.tokenizer.has_chat_template)
         with LeanPool(self.lean) as pool:
             hosts.on_leader(lambda: pool.check_problem(problems[0]))  # a missing library stops the run here
-            yield model, LeanTask(problems, pool, form, repair=repair)
+            yield model, (make or LeanTask)(problems, pool, form, fits=fitting(model, limits), **options)
 
-    def describe(self, *settings: Any) -> "Description":
+    def describe(self, *settings: Any, **inputs: str | None) -> "Description":
         from plpo_jax.runs import identity
 
         description = identity.describe(
-            *settings, self.prompting, self.lean, model=self.model, problems=self.problems
+            *settings, self.prompting, self.lean, model=self.model, problems=self.problems, **inputs
         )
         description.experiment["task"] = self.task
         return description
@@ -96,3 +99,8 @@ class TaskInputs(Inputs):
             raise UsageError(
                 f"--task {name} cannot be made {'with' if self.problems else 'without'} --problems: {error}"
             ) from None
+
+
+def fitting(model: "Model", limits: Limits) -> Callable[[Prompt], bool]:
+    encode = model.tokenizer.encode_prompt
+    return lambda prompt: len(encode(prompt.text, chat=prompt.chat)) <= limits.max_prompt_tokens

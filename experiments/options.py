@@ -49,7 +49,7 @@ def _as_flags(values: Mapping[str, Any]) -> Iterator[str]:
 def _config_flags(options: type, arguments: Sequence[str]) -> list[str]:
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     finder.add_argument("--config", type=Path, nargs="?")
-    path, known = finder.parse_known_args(arguments)[0].config, set(_names(options))
+    path, known = finder.parse_known_args(arguments)[0].config, set(names(options))
     if path is None or "config" not in known:
         return []
     values = {str(key).strip().lower().replace("-", "_"): value for key, value in _read_config(path).items()}
@@ -78,7 +78,7 @@ def _read_config(path: Path) -> dict[Any, Any]:
     return values or {}
 
 
-def _names(group: type) -> Iterator[str]:
+def names(group: type) -> Iterator[str]:
     types = typing.get_type_hints(group)
     for setting in fields(group):
-        yield from _names(types[setting.name]) if is_dataclass(types[setting.name]) else [setting.name]
+        yield from names(types[setting.name]) if is_dataclass(types[setting.name]) else [setting.name]

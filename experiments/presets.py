@@ -3,8 +3,35 @@
 from typing import Any, Literal
 
 Preset = Literal[
-    "plpo", "grpo-hybrid", "gspo", "gspo-wide", "gspo-sum", "proofaug-plus", "direct-replacement"
+    "plpo",
+    "grpo-hybrid",
+    "gspo",
+    "gspo-wide",
+    "gspo-sum",
+    "proofaug-plus",
+    "direct-replacement",
+    "t-rl",
+    "grpo",
+    "expert-iteration",
 ]
+
+_T_RL_SAMPLING = {
+    "group_size": 32,
+    "temperature": 1.0,
+    "max_prompt_tokens": 2000,
+    "max_response_tokens": 8096,
+    "proof_seconds": 100,
+    "prompt_style": "reasoning",
+}
+# The paper gives no value for epsilon, the KL's weight or the refinement task's.
+_T_RL_TASKS = _T_RL_SAMPLING | {
+    "accuracy_reward": 0.9,
+    "template_reward": 0.1,
+    "refinement_share": 0.25,
+    "eps_low": 0.2,
+    "eps_high": 0.2,
+    "kl_weight": 1e-4,
+}
 
 PRESETS: dict[Preset, dict[str, Any]] = {
     "plpo": {},
@@ -14,13 +41,28 @@ PRESETS: dict[Preset, dict[str, Any]] = {
     "gspo-sum": {"loss": "gspo", "eps_low": 0.2, "eps_high": 0.27, "rejection": "sum"},
     "proofaug-plus": {"repair": "conditioned"},
     "direct-replacement": {"loss": "grpo", "repair": "always", "baseline_rewards": "repaired"},
+    "t-rl": _T_RL_TASKS | {"advantage": "pass-at-k"},
+    "grpo": _T_RL_TASKS | {"advantage": "group-normalised", "loss": "grpo"},
+    "expert-iteration": _T_RL_SAMPLING | {"advantage": "reward", "loss": "likelihood"},
 }
 
-_TINY_SAMPLING = {"temperature": 1.0, "max_prompt_tokens": 128, "max_response_tokens": 64}
+_TINY_SAMPLING = {
+    "temperature": 1.0,
+    "max_prompt_tokens": 320,
+    "max_response_tokens": 64,
+    "prompt_style": "auto",
+}
 
 TINY: dict[str, dict[str, Any]] = {
     "sft": {"learning_rate": 2e-3, "warmup_steps": 40, "batch_size": 16, "epochs": 60, "weight_decay": 0.1},
-    "train": {"learning_rate": 1e-4, "warmup_steps": 8, "prompts": 32, "iterations": 64, **_TINY_SAMPLING},
+    "train": {
+        "learning_rate": 1e-4,
+        "warmup_steps": 8,
+        "prompts": 32,
+        "group_size": 8,
+        "iterations": 64,
+        **_TINY_SAMPLING,
+    },
     "eval": _TINY_SAMPLING,
 }
 """What `--scale tiny` changes, by command: the demo's sizes and learning rates."""

@@ -15,7 +15,7 @@ def placement(default: Any) -> Any:
     return field(default=default, metadata={"placement": True})
 
 
-class _Numbers:
+class Numbers:
     """Refuses negative and non-finite numbers, and zero in the fields that `_positive` names."""
 
     _positive = ""
@@ -30,7 +30,7 @@ class _Numbers:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits(_Numbers):
+class Limits(Numbers):
     """Lengths, in tokens."""
 
     max_prompt_tokens: int = 1024
@@ -42,17 +42,22 @@ class Limits(_Numbers):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Objective(_Numbers):
+class Objective(Numbers):
     """What is optimised."""
 
     advantage: Literal[
-        "leave-one-out", "group-normalised", "pass-at-k", "pass-at-k-none", "pass-at-k-loo-minus-one"
+        "leave-one-out",
+        "group-normalised",
+        "pass-at-k",
+        "pass-at-k-none",
+        "pass-at-k-loo-minus-one",
+        "reward",
     ] = "leave-one-out"
-    """How a group's rewards become advantages. pass-at-k has the leave-one-out baseline."""
+    """How a group's rewards become advantages. pass-at-k has the leave-one-out baseline; reward has none."""
     k: int = 4
     """The k of the pass-at-k advantages."""
     loss: str = "plpo"
-    """plpo, gspo, grpo, or your own as package:function."""
+    """plpo, gspo, grpo, likelihood, or your own as package:function."""
     eps_low: float | None = None
     """Reject a negative advantage when the ratio is below 1 - this. None: the loss's default."""
     eps_high: float | None = None
@@ -68,7 +73,7 @@ class Objective(_Numbers):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Optimiser(_Numbers):
+class Optimiser(Numbers):
     """AdamW on fp32 weights."""
 
     learning_rate: float = 1e-6
@@ -96,7 +101,7 @@ class Optimiser(_Numbers):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Devices(_Numbers):
+class Devices(Numbers):
     """Where and in what pieces the model runs."""
 
     tensor_parallel: int = placement(1)
@@ -118,7 +123,7 @@ class Devices(_Numbers):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Schedule(_Numbers):
+class Schedule(Numbers):
     """The RL loop."""
 
     iterations: int = placement(1000)
@@ -157,7 +162,7 @@ class Schedule(_Numbers):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Epochs(_Numbers):
+class Epochs(Numbers):
     """Supervised fine-tuning."""
 
     epochs: int = placement(3)
@@ -166,7 +171,7 @@ class Epochs(_Numbers):
     batch_size: int = 32
     """Examples per update."""
     holdout: int = 0
-    """Examples to keep for validation. The run's model is then that of its best epoch."""
+    """Problems to keep for validation, with all their examples. The run's model is then that of its best epoch."""
     patience: int = placement(3)
     """Stop after this many epochs without a lower validation loss."""
 
@@ -174,15 +179,23 @@ class Epochs(_Numbers):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempts(_Numbers):
+class Attempts(Numbers):
     """Evaluation."""
 
     samples: int = 8
-    """Responses per problem. pass@k is reported for this k and the powers of two below it."""
+    """Responses per problem in each round."""
+    rounds: int = 1
+    """Each round after the first revises the failures. Best-of-N is given as many samples in all."""
+    feedback: Literal["own", "other"] = "own"
+    """other shows a revision the errors of another problem's proof, to test whether the model reads them."""
     temperature: float = 0.6
     seed: int = 0
+    seeds: int = placement(1)
+    """Repeat with this many seeds, counting up from --seed."""
+    problems_at_once: int = placement(64)
+    """Problems between saves."""
 
-    _positive = "samples temperature"
+    _positive = "samples rounds temperature seeds problems_at_once"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,5 +218,7 @@ class SftSettings:
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings:
     attempts: Attempts = Attempts()
+    repair: bool = False
+    """Also repair each failure, and report the rates with repair beside those without."""
     limits: Limits = Limits()
     devices: Devices = Devices()

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 
@@ -16,6 +17,10 @@ class Prompt:
     """Send the text as a user's message if the model has a chat template. Otherwise the model continues it."""
     weight: float = 1.0
     """Multiplies the loss of this prompt's samples."""
+    task: str = ""
+    """The name of the auxiliary task that a follow-up belongs to. Its metrics are kept apart."""
+    subject: str = ""
+    """What the prompt asks about, if other texts ask the same. Nothing on a held-out subject is trained on."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Task(ABC):
     def repair(
         self, prompt: Prompt, responses: Sequence[Response], scores: Sequence[Score], seed: int
     ) -> Sequence[Score]:
-        """The same scores, with replacements where the task has any. Called in training only."""
+        """The same scores, with replacements where the task has any. Evaluation calls it only on request."""
         return scores
 
     def review(self, prompt: Prompt, responses: Sequence[Response], scores: Sequence[Score]) -> None:  # noqa: B027
@@ -79,6 +84,16 @@ class Task(ABC):
     def follow_ups(self, seed: int) -> Sequence[Prompt]:
         """Prompts to add to the next iteration."""
         return ()
+
+    def revise(self, prompt: Prompt, response: Response, score: Score) -> Prompt | None:
+        """A prompt for another try after a failure, in test-time refinement. None: the same prompt again."""
+        return None
+
+    def report(
+        self, prompts: Sequence[Prompt], rows: Sequence[dict[str, Any]], out: Path | None
+    ) -> Mapping[str, Any]:
+        """The task's own figures for an evaluation, from the rows of `attempts.jsonl`. It may write in `out`."""
+        return {}
 
     def state(self) -> Any:
         """A JSON value for the checkpoint."""

@@ -2,15 +2,16 @@ import logging
 import shlex
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from experiments.commands import eval as evaluate
 from experiments.commands import export, sft, train
-from experiments.commands.problems import checked
+from experiments.commands.problems import checked, up_to
 from experiments.options import call
-from lean_bridge.generator import generate, level_of
+from lean_bridge.problem import Problem
 from lean_bridge.reading import read_problems, write_problems
 from plpo_jax.errors import require
 from plpo_jax.proving.prompts import choose_format
@@ -82,26 +83,34 @@ def run(options: Options) -> None:
 
 
 def _prepare(options: Options) -> None:
-    """Three disjoint sets of problems, and a model with random weights whose tokenizer knows only the first."""
+    """Three disjoint sets of problems, and a blank model whose tokenizer knows only the first."""
+    out, known = options.out, options.proofs + options.proofs // 2
+    if (out / "blank-model").exists():
+        return
+    problems = up_to(options.level, known + options.heldout + options.statements, options.seed)
+    proofs, form = checked(problems[:known]), choose_format(Prompting(), has_chat_template=False)
+    write_sets(out, proofs, problems[known:], options.heldout)
+    write_blank_model(
+        out, [f"{form.prompt(p).text}{form.reference(p)}" for p in proofs], VOCABULARY, options.seed
+    )
+
+
+def write_sets(out: Path, proofs: Sequence[Problem], others: Sequence[Problem], heldout: int) -> None:
+    unproved = [replace(problem, proof="") for problem in others]
+    write_problems(out / "proofs.jsonl", proofs)
+    write_problems(out / "heldout.jsonl", unproved[:heldout])
+    write_problems(out / "train.jsonl", unproved[heldout:])
+
+
+def write_blank_model(out: Path, texts: Sequence[str], vocabulary: int, seed: int) -> None:
+    """Random weights, and a tokenizer trained on the texts."""
     from plpo_jax.models import hugging_face, weights
     from plpo_jax.models.config import ModelConfig
     from plpo_jax.models.tokenizer import train_tokenizer
 
-    out, with_proofs = options.out, options.proofs + options.proofs // 2
-    if (out / "blank-model").exists():
-        return
-    count = with_proofs + options.heldout + options.statements
-    # Each round of 39 problems holds 13 of each level.
-    problems = [p for p in generate(3 * count + 39, options.seed) if level_of(p) <= options.level][:count]
-    proofs, unproved = checked(problems[:with_proofs]), [replace(p, proof="") for p in problems[with_proofs:]]
-    write_problems(out / "proofs.jsonl", proofs)
-    write_problems(out / "heldout.jsonl", unproved[: options.heldout])
-    write_problems(out / "train.jsonl", unproved[options.heldout :])
-
-    form = choose_format(Prompting(), has_chat_template=False)
-    tokenizer = train_tokenizer((f"{form.prompt(p).text}{form.reference(p)}" for p in proofs), VOCABULARY)
+    tokenizer = train_tokenizer(texts, vocabulary)
     config = ModelConfig(vocab=tokenizer.size, **SHAPE)  # type: ignore[arg-type]
-    hugging_face.export(out / "blank-model", config, tokenizer, weights.initialise(config, options.seed))
+    hugging_face.export(out / "blank-model", config, tokenizer, weights.initialise(config, seed))
 
 
 def _report(out: Path, before: dict[str, Any], after: dict[str, Any], seconds: float) -> None:
@@ -120,9 +129,10 @@ def _report(out: Path, before: dict[str, Any], after: dict[str, Any], seconds: f
         "  # Another algorithm, with proof repair, from the same starting model\n"
         f"  {plpo} train proofaug-plus --scale tiny --model {folder}/start-model \\\n"
         f"      --problems {folder}/train.jsonl --out {folder}/proofaug-plus\n"
-        f"  {plpo} eval --scale tiny --model {folder}/proofaug-plus --problems {folder}/heldout.jsonl\n\n"
-        "  # The training curves (pip install tensorboard)\n"
-        f"  tensorboard --logdir {folder}\n\n"
+        f"  {plpo} eval --scale tiny --model {folder}/proofaug-plus \\\n"
+        f"      --problems {folder}/heldout.jsonl --out {folder}/eval-proofaug-plus\n\n"
+        "  # Curves, figures and sample proofs on one page\n"
+        f"  {plpo} report {folder} --out {folder}/report\n\n"
         "  # Your own model and problems: docs/training.md"
     )
 

@@ -6,6 +6,7 @@ import tyro
 
 from experiments import presets
 from experiments.inputs import Configurable
+from experiments.options import names
 from plpo_jax.errors import require
 from plpo_jax.settings import TrainSettings
 
@@ -26,7 +27,7 @@ class Options(Configurable):
 
     def presets(self) -> dict[str, Any]:
         values = presets.values("train", self.scale, self.preset)
-        return {name: value for name, value in values.items() if name != "repair"}
+        return {name: value for name, value in values.items() if name in set(names(TrainSettings))}
 
 
 def run(options: Options) -> None:

@@ -10,10 +10,10 @@ from plpo_jax.settings import EvalSettings
 
 @dataclass(frozen=True, kw_only=True)
 class Options(TaskInputs):
-    """Sample attempts at each problem, and print unbiased pass@k as JSON."""
+    """Sample attempts at each problem, and print pass@k and the other figures as JSON."""
 
     out: Path | None = None
-    """A folder for the summary and every attempt with its verdict."""
+    """A folder for the summary, every attempt and the proved theorems. The same command again resumes."""
     evaluation: EvalSettings = EvalSettings()
 
     def presets(self) -> dict[str, Any]:
@@ -26,8 +26,11 @@ def run(options: Options) -> None:
 
 def execute(options: Options) -> dict[str, Any]:
     settings = options.evaluation
-    with options.open(settings.devices) as (model, task):
-        from plpo_jax.training.evaluation import evaluate
+    with options.open(settings.devices, settings.limits, repair="always" if settings.repair else "off") as (
+        model,
+        task,
+    ):
+        from plpo_jax.evaluation.evaluate import evaluate
 
         return evaluate(
             model, task, settings, options.out, options.describe(settings) if options.out else None

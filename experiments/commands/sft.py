@@ -1,16 +1,14 @@
 import json
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from experiments import presets
-from experiments.inputs import Inputs
+from experiments.inputs import Inputs, fitting
 from plpo_jax.errors import require
 from plpo_jax.proving.prompts import choose_format
+from plpo_jax.proving.settings import Lesson
 from plpo_jax.settings import SftSettings
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +17,8 @@ class Options(Inputs):
 
     out: Path
     """The run's folder, which other commands take as a --model."""
+    examples: tuple[Lesson, ...] = ("proofs", "traces", "refinements")
+    """What to learn, from the rows that have it. A trace takes the place of its row's bare proof."""
     tuning: SftSettings = SftSettings()
 
     def presets(self) -> dict[str, Any]:
@@ -34,17 +34,15 @@ def execute(options: Options) -> dict[str, Any]:
     require(problems, f"no row of {options.problems} has a proof")
     model = options.open_model(options.tuning.devices)
 
+    from plpo_jax.proving.examples import examples
     from plpo_jax.runs import identity
     from plpo_jax.training.sft import fine_tune
 
     form = choose_format(options.prompting, has_chat_template=model.tokenizer.has_chat_template)
-    examples = [(form.prompt(problem), text) for problem in problems if (text := form.reference(problem))]
-    unfit = "do not begin with their statement, as the completion style needs; see --prompt-style"
-    require(examples, f"the proofs of {options.problems} {unfit}")
-    if len(examples) < len(problems):
-        log.warning("Skipped %d proofs that %s", len(problems) - len(examples), unfit)
+    pairs = examples(problems, options.examples, form, options.lean, fitting(model, options.tuning.limits))
     description = identity.describe(
         options.tuning, options.prompting, model=options.model, problems=options.problems
     )
-    rows = fine_tune(model, examples, options.out, options.tuning, description)
+    description.experiment["examples"] = sorted(options.examples)
+    rows = fine_tune(model, pairs, options.out, options.tuning, description)
     return min(rows, key=lambda row: row["validation_loss"]) if options.tuning.schedule.holdout else rows[-1]

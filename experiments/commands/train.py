@@ -1,5 +1,8 @@
 import json
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +10,11 @@ import tyro
 
 from experiments import presets
 from experiments.inputs import TaskInputs
-from plpo_jax.proving.settings import Repairing
+from lean_bridge.reading import read_problems
+from plpo_jax.errors import require
+from plpo_jax.proving.settings import Refining, Repairing, Rewards
 from plpo_jax.settings import TrainSettings
+from plpo_jax.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +26,9 @@ class Options(TaskInputs):
     out: Path
     """The run's folder."""
     training: TrainSettings = TrainSettings()
+    rewards: Rewards = Rewards()
     repairing: Repairing = Repairing()
+    refining: Refining = Refining()
 
     def presets(self) -> dict[str, Any]:
         return presets.values("train", self.scale, self.preset)
@@ -31,8 +39,25 @@ def run(options: Options) -> None:
 
 
 def execute(options: Options) -> list[dict[str, Any]]:
-    settings = options.training
-    with options.open(settings.devices, repair=options.repairing.repair) as (model, task):
+    settings, refining = options.training, options.refining
+    lean = {"repair": options.repairing.repair, "rewards": options.rewards}
+    with options.open(settings.devices, settings.limits, _refining_task(options), **lean) as (model, task):
         from plpo_jax.training.train import train
 
-        return train(model, task, options.out, settings, options.describe(settings, options.repairing))
+        groups = settings, options.rewards, options.repairing, refining
+        description = options.describe(*groups, flawed_proofs=refining.flawed_proofs)
+        return train(model, task, options.out, settings, description)
+
+
+def _refining_task(options: Options) -> Callable[..., Task] | None:
+    refining, flawed = options.refining, []
+    if not refining.refinement_share:
+        return None
+    if refining.flawed_proofs:
+        flawed = [problem for problem in read_problems(refining.flawed_proofs) if problem.flawed_proof]
+        require(flawed, f"no row of {refining.flawed_proofs} has a flawed_proof")
+
+    from plpo_jax.proving.refining import RefiningTask
+
+    count = math.ceil(refining.refinement_share * options.training.schedule.prompts)
+    return partial(RefiningTask, count=count, weight=refining.refinement_weight, flawed=flawed)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from lean_bridge.errors import BadInput
 from lean_bridge.problem import Problem
 from lean_bridge.reading.lexing import comment_text
-from lean_bridge.reading.proofs import joined_header, whole_proof
+from lean_bridge.reading.proofs import joined_header, whole_attempt, whole_proof
 from lean_bridge.reading.theorems import as_header, has_theorem, theorems_in
 
 COLUMNS = {
@@ -25,6 +25,8 @@ COLUMNS = {
         "natural_language_statement",
         "problem",
     ),
+    "reasoning": ("reasoning", "reasoning_trace", "cot"),
+    "flawed_proof": ("flawed_proof", "incorrect_proof", "wrong_proof"),
     "split": ("split",),
 }
 """The names of each field. Of those that a row has, the first that is not empty is read."""
@@ -54,7 +56,8 @@ def checked_fields(row: Row, number: int, default_split: str) -> Fields:
 
 
 def to_problem(fields: Fields) -> Problem:
-    identifier, header, text, proof, informal, split = (f.decode().replace("\r\n", "\n") for f in fields)
+    texts = (field.decode().replace("\r\n", "\n") for field in fields)
+    identifier, header, text, proof, informal, reasoning, flawed, split = texts
     theorem = theorems_in(text)[-1]
     header = joined_header(header, as_header(text[: theorem.lead]))
     own_proof = text[theorem.start : theorem.end] if theorem.proved else ""
@@ -65,6 +68,8 @@ def to_problem(fields: Fields) -> Problem:
         informal=comment_text(informal) or theorem.informal,
         proof=whole_proof(proof, header, theorem.statement) or own_proof,
         split=split,
+        reasoning=reasoning.strip(),
+        flawed_proof=whole_attempt(flawed, theorem.statement),
     )
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TypeAlias
 
 from lean_bridge.reading.lexing import code_of
-from lean_bridge.reading.theorems import COMMAND, SORRY, theorems_in, with_newline
+from lean_bridge.reading.theorems import COMMAND, SORRY, has_theorem, theorems_in, with_newline
 
 _Command: TypeAlias = tuple[str, str]
 """A command's words without comments, and its text with the comments and blank lines before it."""
@@ -33,7 +33,7 @@ def whole_proof(proof: str, header: str, statement: str) -> str:
         proof = fenced[1]
     theorems = theorems_in(proof)
     if not theorems:
-        return _after_statement(proof, statement)
+        return "" if SORRY.search(code_of(proof)) else _after_statement(proof, statement)
     last = theorems[-1]
     own = _not_in(_commands(header), _commands(proof[: last.lead]))
     helpers = "".join(text for key, text in own if not key.startswith("import "))
@@ -43,9 +43,15 @@ def whole_proof(proof: str, header: str, statement: str) -> str:
     return (helpers + (gap if "\n" in gap else "\n") + proof[last.start : last.end]).strip()
 
 
+def whole_attempt(attempt: str, statement: str) -> str:
+    """The same forms of an attempt that may be wrong in any way, so that nothing in it is tidied."""
+    if fenced := _FENCED.fullmatch(attempt.strip()):
+        attempt = fenced[1]
+    return attempt.strip() if has_theorem(attempt) else _after_statement(attempt, statement)
+
+
 def _after_statement(proof: str, statement: str) -> str:
-    code = code_of(proof).strip()
-    if code in ("", "by", ":= by") or SORRY.search(code):
+    if code_of(proof).strip() in ("", "by", ":= by"):
         return ""
     signature = statement.removesuffix(":= by")
     if proof.lstrip().startswith(":="):

@@ -56,13 +56,7 @@ class Learner:
         variables = (
             {"params": self.base} if reference else self.steps.variables(self.state.trained, self.base)
         )
-        results = {}
-        for order, batch in self._batches(samples):
-            logp, entropy = jax.device_get(self.steps.measure(variables, batch))
-            for row, index in enumerate(order):
-                time = slice(len(samples[index].response))
-                results[index] = Measured(logp[row, time].copy(), entropy[row, time].copy())
-        return [results[index] for index in range(len(samples))]
+        return measure(self.steps, variables, samples)
 
     def freeze(self, samples: Sequence[Sample], *, also: Sequence[Sample] = ()) -> tuple[list[Sample], float]:
         """Makes the current policy the old policy of `samples`. Also gives its mean token entropy on `also`."""
@@ -83,7 +77,9 @@ class Learner:
             [losses.denominator(f, lengths) for f in (self.steps.loss.function, losses.kl)], "f"
         )
         total, parts = self.steps.zeros(), []
-        for _, batch in self._batches([sample for sample in minibatch if self.affects_gradient(sample)]):
+        for _, batch in _batches(
+            self.steps, [sample for sample in minibatch if self.affects_gradient(sample)]
+        ):
             total, statistics = self.steps.accumulate(
                 total, self.state.trained, self.base, batch, denominators
             )
@@ -106,9 +102,20 @@ class Learner:
             )
         return {"nonfinite_updates": 1}
 
-    def _batches(self, samples: Sequence[Sample]) -> Iterator[tuple[list[int], MicroBatch]]:
-        for order, batch in packing.pack(samples, self.steps.shape):
-            yield order, sharding.place(batch, self.steps.batch_layout)
+
+def measure(steps: Steps, variables: Any, samples: Sequence[Sample]) -> list[Measured]:
+    results = {}
+    for order, batch in _batches(steps, samples):
+        logp, entropy = jax.device_get(steps.measure(variables, batch))
+        for row, index in enumerate(order):
+            time = slice(len(samples[index].response))
+            results[index] = Measured(logp[row, time].copy(), entropy[row, time].copy())
+    return [results[index] for index in range(len(samples))]
+
+
+def _batches(steps: Steps, samples: Sequence[Sample]) -> Iterator[tuple[list[int], MicroBatch]]:
+    for order, batch in packing.pack(samples, steps.shape):
+        yield order, sharding.place(batch, steps.batch_layout)
 
 
 def _text(sample: Sample) -> tuple[Any, Any]:

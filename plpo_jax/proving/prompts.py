@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from string import Template
 
 from lean_bridge.problem import Problem
+from lean_bridge.response import find_code, has_complete_code
 from plpo_jax.errors import require
 from plpo_jax.proving.settings import Prompting, Style
-from plpo_jax.task import Prompt
+from plpo_jax.task import Prompt, Response
 
 OPEN, CLOSE = "```lean4\n", "\n```"
 
+_COMMENT_THEN_TACTICS = re.compile(
+    r"\s*(?>--[^\n\w]*\w.*?\n|/-[^\w/]*\w.*?-/)\s*[^\s`](?>.*?```)\s*", re.DOTALL
+)
 _CODE = OPEN + "$header$informal$statement"
 TEMPLATES: dict[Style, str] = {
     "whole-proof": f"Replace the sorry with a proof, and give the whole theorem in Lean 4.\n\n{_CODE}\n  sorry{CLOSE}",
@@ -28,13 +32,28 @@ class Format:
     template: str
 
     def prompt(self, problem: Problem) -> Prompt:
-        # A comment's end inside the words would let the rest of them pass for code.
-        words = re.sub(r"(?<=-)(?=/)|(?<=/)(?=-)", " ", problem.informal.strip())
+        words = _for_comment(problem.informal)
         informal = f"/-- {words} -/\n" if words else ""
         text = Template(self.template).substitute(
             header=problem.header, informal=informal, statement=problem.statement
         )
-        return Prompt(problem.id, text, problem, chat=self.style != "completion")
+        subject = " ".join(problem.statement.split())
+        return Prompt(problem.id, text, problem, chat=self.style != "completion", subject=subject)
+
+    def judged(self, problem: Problem, response: Response) -> str | None:
+        """The response's answer. A truncated response has one only if it had closed a block of code by then."""
+        answer = self.answer(problem, response.text, truncated=response.truncated)
+        return None if response.truncated and not has_complete_code(answer) else answer
+
+    def has_reasoning(self, text: str) -> bool:
+        """T-RL's template: reasoning, then a final Lean block. A completion reasons in an opening comment."""
+        if self.style == "completion":
+            return bool(_COMMENT_THEN_TACTICS.fullmatch(text))
+        block = find_code(text)
+        if not (block and block.closed):
+            return False
+        before, after = text[: block.start].partition("```")[0], text[block.end :]
+        return bool(re.search(r"\w", before)) and not after.lstrip("`").strip()
 
     def answer(self, problem: Problem, text: str, *, truncated: bool) -> str:
         """The text to be judged. A completion is given the code that it continues, and ends at its first fence."""
@@ -58,9 +77,16 @@ class Format:
         if not problem.proof:
             return None
         if self.style != "completion":
-            return OPEN + problem.proof + CLOSE
-        continues = problem.proof.startswith(problem.statement)
-        return problem.proof.removeprefix(problem.statement) + CLOSE if continues else None
+            return (f"{problem.reasoning}\n\n" if problem.reasoning else "") + OPEN + problem.proof + CLOSE
+        if not problem.proof.startswith(problem.statement):
+            return None
+        comment = f"\n  /- {_for_comment(problem.reasoning)} -/" if problem.reasoning else ""
+        return comment + problem.proof.removeprefix(problem.statement) + CLOSE
+
+
+def _for_comment(words: str) -> str:
+    """A comment's end inside the words would let the rest of them pass for code."""
+    return re.sub(r"(?<=-)(?=/)|(?<=/)(?=-)", " ", words.strip())
 
 
 def choose_format(settings: Prompting, *, has_chat_template: bool) -> Format:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from plpo_jax.errors import require
+from plpo_jax.settings import Numbers, placement
 
 Style = Literal["whole-proof", "reasoning", "completion"]
+Lesson = Literal["proofs", "traces", "refinements"]
 RepairRule = Literal["off", "conditioned", "always"]
 
 
@@ -34,3 +36,29 @@ class Repairing:
 
     repair: RepairRule = "off"
     """Which repaired proofs replace their originals. conditioned is Eq. 8 of ProofAug+."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewards(Numbers):
+    """What a response earns."""
+
+    accuracy_reward: float = 1.0
+    """For a proof that Lean accepts."""
+    template_reward: float = 0.0
+    """For reasoning followed by a final Lean block, right or wrong."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refining(Numbers):
+    """T-RL's second task: correcting a flawed proof, given Lean's errors."""
+
+    refinement_share: float = 0.0
+    """Refinement prompts added to an iteration, for each of its --prompts."""
+    refinement_weight: float = 1.0
+    """T-RL's lambda_r, which multiplies their loss."""
+    flawed_proofs: str | None = placement(None)
+    """Problems with a flawed_proof column. None: the run's own recent failures."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.refinement_share or not self.flawed_proofs, "--flawed-proofs needs a --refinement-share")

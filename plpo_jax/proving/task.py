@@ -1,33 +1,44 @@
-"""The Lean task: a reward of 1 for a proof that passes every check, and 0 for anything else."""
+"""The Lean task: the reward is for a proof of the problem's own statement that passes every check."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
-from lean_bridge.response import find_code, has_complete_code
-from lean_bridge.tactics import count_tactics
-from lean_bridge.verdict import Reason
-from plpo_jax.proving import conditions
+from lean_bridge.response import find_code
+from lean_bridge.verdict import Message, Reason
+from plpo_jax.evaluation import figures, summary
+from plpo_jax.proving import conditions, feedback, results
+from plpo_jax.proving.loops import is_looping
 from plpo_jax.proving.prompts import Format
-from plpo_jax.proving.settings import RepairRule
+from plpo_jax.proving.settings import RepairRule, Rewards
+from plpo_jax.runs.records import Row
 from plpo_jax.task import BadPrompt, Prompt, Replacement, Response, Score, Task
 
 
 class LeanTask(Task):
     def __init__(
-        self, problems: Sequence[Problem], pool: LeanPool, form: Format, *, repair: RepairRule = "off"
+        self,
+        problems: Sequence[Problem],
+        pool: LeanPool,
+        form: Format,
+        *,
+        repair: RepairRule = "off",
+        rewards: Rewards | None = None,
+        fits: Callable[[Prompt], bool] = lambda _: True,
     ) -> None:
-        self._problems, self._pool, self._format, self._rule = problems, pool, form, repair
-        self.concurrency = pool.size
+        """`fits` says whether a prompt is within the limit, which Lean's feedback is cut to."""
+        self.pool, self.format, self.fits, self.concurrency = pool, form, fits, pool.size
+        self._problems, self._rule, self._rewards = problems, repair, rewards or Rewards()
 
     def prompts(self) -> Sequence[Prompt]:
-        return _Prompts(self._problems, self._format)
+        return _Prompts(self._problems, self.format)
 
     def score(self, prompt: Prompt, responses: Sequence[Response]) -> list[Score]:
-        statement = self._pool.check_problem(prompt.data)
+        statement = self.pool.check_problem(prompt.data)
         if statement.reason == Reason.BAD_PROBLEM:
             raise BadPrompt(
                 "; ".join(error.text for error in statement.errors[:1]) or "it does not elaborate"
@@ -41,43 +52,61 @@ class LeanTask(Task):
         if self._rule == "off":
             return list(scores)
         nothing = {"repairs_tried": 0, "repairs_found": 0}
-        results = {
+        mended = {
             r: replace(s, counts={**s.counts, **nothing}) for r, s in zip(responses, scores, strict=True)
         }
         if conditions.worth_trying(self._rule, [score.solved for score in scores]):
-            for index, (response, score) in enumerate(results.items()):
+            for index, (response, score) in enumerate(mended.items()):
                 if not score.solved:
-                    results[response] = self._mend(prompt.data, response, score, seed + index)
-        return [results[response] for response in responses]
+                    mended[response] = self._mend(prompt.data, response, score, seed + index)
+        return [mended[response] for response in responses]
 
-    def _answer(self, problem: Problem, response: Response) -> str | None:
-        """A truncated response is judged only if it had closed a block of code by then."""
-        answer = self._format.answer(problem, response.text, truncated=response.truncated)
-        return None if response.truncated and not has_complete_code(answer) else answer
+    def revise(self, prompt: Prompt, response: Response, score: Score) -> Prompt | None:
+        block = find_code(self.format.judged(prompt.data, response) or "")
+        messages = [Message(**message) for message in score.notes["messages"]]
+        return feedback.refinement(prompt, block.code, messages, self.fits) if block else None
+
+    def report(self, prompts: Sequence[Prompt], rows: Sequence[Row], out: Path | None) -> Row:
+        proofs = {row["index"]: text for row in reversed(rows) if (text := summary.solution(row)) is not None}
+        for index, text in proofs.items():
+            problem = prompts[index].data
+            if out and (block := find_code(self.format.answer(problem, text, truncated=False))):
+                results.write_theorem(
+                    out / "proofs", index + 1, problem, block.code, self.pool.settings.heartbeats
+                )
+        return figures.estimate(results.tactic_figures(rows), rows) | {"tactics": results.histogram(rows)}
+
+    def _reward(self, text: str, *, proved: bool) -> float:
+        rewards = self._rewards
+        return rewards.accuracy_reward * proved + rewards.template_reward * self.format.has_reasoning(text)
 
     def _judge(self, problem: Problem, response: Response) -> Score:
-        answer = self._answer(problem, response)
-        if answer is None:
-            return Score(0.0, notes={"reason": "truncated", "messages": []}, counts={"reason/truncated": 1})
-        verdict = self._pool.verify(problem, answer)
-        notes = {"reason": str(verdict.reason), "messages": [asdict(message) for message in verdict.messages]}
-        counts = {f"reason/{verdict.reason}": 1}
-        if verdict.proved and (block := find_code(answer)):
-            counts |= {f"tactic/{name}": count for name, count in count_tactics(block.code).items()}
-        return Score(float(verdict.proved), notes=notes, counts=counts)
+        answer, proved = self.format.judged(problem, response), False
+        notes: dict[str, Any] = {"reason": "truncated", "messages": []}
+        if answer is not None:
+            verdict = self.pool.verify(problem, answer)
+            proved, block = verdict.proved, find_code(answer)
+            notes = {"reason": str(verdict.reason), "messages": [asdict(m) for m in verdict.messages]}
+            notes |= {"tactics": results.tactics_in(block.code)} if block else {}
+        if not proved and is_looping(response.text):
+            notes["reason"] = "looping"
+        counts = {f"tactic/{name}": count for name, count in notes["tactics"].items()} if proved else {}
+        counts[f"reason/{notes['reason']}"] = 1
+        return Score(self._reward(response.text, proved=proved), notes=notes, counts=counts, success=proved)
 
     def _mend(self, problem: Problem, response: Response, score: Score, seed: int) -> Score:
-        answer = self._answer(problem, response)
-        if answer is None or score.notes["reason"] == Reason.NO_CODE:
+        answer = self.format.judged(problem, response)
+        if answer is None or not find_code(answer):
             return score
-        repair = self._pool.repair(problem, answer, seed)
+        repair = self.pool.repair(problem, answer, seed)
         counts = {**score.counts, "repairs_tried": 1, "repairs_found": int(repair.repaired)}
         notes = {**score.notes, "repair": {k: v for k, v in asdict(repair).items() if k != "response"}}
-        text = self._format.rewrite(problem, response.text, repair.response)
+        text = self.format.rewrite(problem, response.text, repair.response)
         if text is None or not conditions.usable(self._rule, repair):
             return replace(score, counts=counts, notes=notes)
         counts |= Counter(f"repair_tactic/{tactic}" for tactic in repair.tactics)
-        return replace(score, replacement=Replacement(text, 1.0), counts=counts, notes=notes)
+        replacement = Replacement(text, self._reward(text, proved=True))
+        return replace(score, replacement=replacement, counts=counts, notes=notes)
 
 
 class _Prompts(Sequence[Prompt]):

@@ -3,12 +3,10 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from plpo_jax import hosts
 from plpo_jax.errors import require
@@ -42,12 +40,13 @@ class Group:
             | ({"replacement": asdict(score.replacement)} if score.replacement else {})
             for response, tokens, score in zip(self.responses, self.response_tokens, self.scores, strict=True)
         ]
-        return {"id": self.prompt.id, "prompt": self.prompt.text, "samples": samples}
+        task = {"task": self.prompt.task} if self.prompt.task else {}
+        return {"id": self.prompt.id, **task, "prompt": self.prompt.text, "samples": samples}
 
 
 class Rollout(NamedTuple):
-    groups: list[Group]
-    bad_prompts: int
+    results: list[Group | None]
+    """In the order of the prompts. None for one that could not be scored."""
     seconds: dict[str, float]
     """`sample`, and `score`: the wait for scores after the last group was sampled."""
 
@@ -66,16 +65,9 @@ class Collector:
         return Encoded(prompt, tokens) if len(tokens) <= self.max_prompt_tokens else None
 
     def collect(
-        self,
-        params: Params,
-        prompts: Sequence[Encoded],
-        rng: np.random.Generator,
-        *,
-        repair: bool,
-        on_scored: Callable[[], None] = lambda: None,
+        self, params: Params, prompts: Sequence[Encoded], seeds: Sequence[int], *, repair: bool
     ) -> Rollout:
-        """The groups, in the order of their prompts."""
-        seeds, started = rng.integers(1 << 31, size=len(prompts)).tolist(), time.perf_counter()
+        started = time.perf_counter()
 
         def score(index: int, sampled: list[Tokens], responses: list[Response]) -> Group | None:
             prompt, tokens = prompts[index]
@@ -89,8 +81,6 @@ class Collector:
             except BadPrompt as cause:
                 log.warning("Skipped %s: %s", prompt.id, cause)
                 return None
-            finally:
-                on_scored()
 
         threads, pending = ThreadPoolExecutor(self.task.concurrency), {}
         try:
@@ -101,12 +91,11 @@ class Collector:
             results = hosts.on_leader(lambda: [pending[index].result() for index in range(len(prompts))])
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
-        groups = [group for group in results if group is not None]
         seconds = {"sample": sampled_at - started, "score": time.perf_counter() - sampled_at}
-        return Rollout(groups, len(prompts) - len(groups), seconds)
+        return Rollout(results, seconds)
 
     def _sample(
-        self, params: Params, prompts: Sequence[Encoded], seeds: list[int]
+        self, params: Params, prompts: Sequence[Encoded], seeds: Sequence[int]
     ) -> Iterator[tuple[int, list[Tokens], list[Response]]]:
         decode, ended = self.tokenizer.decode_response, self.tokenizer.has_ended
         for index, sampled in self.sampler.sample(params, [prompt.tokens for prompt in prompts], seeds):

@@ -25,7 +25,7 @@ class JaxSampler:
         shards = sharding.shards(mesh, "batch")
         batches = -(-most // (max(1, batch // group_size) * shards))
         self.prompts_at_once = -(-most // (batches * shards)) * shards
-        self.buckets = [size for size in (limit // 4, limit // 2) if size >= SHORTEST_BUCKET] + [limit]
+        self.buckets = sorted({min(limit, max(SHORTEST_BUCKET, limit // parts)) for parts in (1, 2, 4)})
         self.weights_layout = sharding.layouts(
             mesh, weights.describe(policy.decoder.config), sharding.DECODING_RULES
         )

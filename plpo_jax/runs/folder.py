@@ -21,6 +21,7 @@ CONTENTS = (
     "metrics.jsonl",
     "heldout.jsonl",
     "attempts.jsonl",
+    "proofs",
     "summary.json",
 )
 

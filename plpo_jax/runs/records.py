@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from plpo_jax import hosts
+from plpo_jax.errors import UsageError
 
 Row = dict[str, Any]
 
@@ -21,7 +22,25 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
 
 def read_rows(path: Path) -> list[Row]:
     """A last line with no line end was cut by a kill, and is left out."""
-    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+    rows = []
+    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{path}, line {number} is damaged: {error}") from None
+    return rows
+
+
+def recover_rows(path: Path) -> list[Row]:
+    """The whole rows of a file, which is left ready for more."""
+    rows = read_rows(path)
+    write_rows(path, rows)
+    return rows
+
+
+def append_rows(path: Path, rows: Iterable[Row]) -> None:
+    if hosts.is_leader():
+        _write(path, "".join(map(_line, rows)), "a")
 
 
 class Log:
@@ -43,8 +62,8 @@ class Log:
 
     def append(self, row: Row) -> None:
         self.rows.append(row)
+        append_rows(self._path, [row])
         if hosts.is_leader():
-            _write(self._path, _line(row), "a")
             for name, value in row.items():
                 if name != "iteration" and isinstance(value, int | float):
                     self._curves.add_scalar(name, value, row["iteration"])

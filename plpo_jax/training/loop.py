@@ -31,9 +31,9 @@ class Loop:
         rng = np.random.default_rng([schedule.seed, iteration, 1])
 
         prompts, too_long = self._draw(rng)
-        groups, bad_prompts, seconds = self.collector.collect(
-            self.learner.weights(), prompts, rng, repair=True
-        )
+        seeds = rng.integers(1 << 31, size=len(prompts)).tolist()
+        results, seconds = self.collector.collect(self.learner.weights(), prompts, seeds, repair=True)
+        groups = list(filter(None, results))
         require(groups, f"none of the {len(prompts)} prompts of iteration {iteration} could be scored")
         hosts.on_leader(lambda: self._review(groups))
 
@@ -62,7 +62,7 @@ class Loop:
 
         row = {"iteration": iteration, **metrics.of_groups(groups), **metrics.of_updates(statistics)}
         row |= {"entropy": entropy, "repairs_used": sum(map(len, replaced))}
-        row |= {"long_prompts": too_long, "bad_prompts": bad_prompts}
+        row |= {"long_prompts": too_long, "bad_prompts": len(prompts) - len(groups)}
         return groups, row | {f"seconds/{stage}": round(value, 3) for stage, value in seconds.items()}
 
     def _review(self, groups: list[Group]) -> None:
@@ -73,8 +73,7 @@ class Loop:
         """The stream's next prompts and the task's follow-ups, shuffled, and the count of those too long."""
         prompts, too_long = self.stream.take(self.settings.schedule.prompts)
         seed = int(rng.integers(1 << 31))
-        follow_ups = [
-            self.collector.encode(p) for p in hosts.on_leader(lambda: self.collector.task.follow_ups(seed))
-        ]
+        offered = hosts.on_leader(lambda: self.collector.task.follow_ups(seed))
+        follow_ups = [self.collector.encode(p) for p in offered if not self.stream.is_held_out(p)]
         prompts += filter(None, follow_ups)
         return [prompts[i] for i in rng.permutation(len(prompts))], too_long + follow_ups.count(None)

@@ -19,7 +19,16 @@ def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
 
 
 def of_groups(groups: Sequence[Group]) -> Row:
-    """Of the responses as sampled, before any repair."""
+    """Of the responses as sampled, before any repair. An auxiliary task's rates go under its name."""
+    main = [group for group in groups if not group.prompt.task] or groups
+    row = _rates(main)
+    for task in sorted({group.prompt.task for group in groups} - {""}):
+        own = [group for group in groups if group.prompt.task == task]
+        row |= {f"{task}/{name}": value for name, value in (_rates(own) | {"prompts": len(own)}).items()}
+    return row | total(score.counts for group in groups for score in group.scores)
+
+
+def _rates(groups: Sequence[Group]) -> Row:
     scores = [score for group in groups for score in group.scores]
     return {
         "reward": fmean(score.reward for score in scores),
@@ -27,7 +36,7 @@ def of_groups(groups: Sequence[Group]) -> Row:
         "failed_groups": fmean(not any(score.solved for score in group.scores) for group in groups),
         "response_length": fmean(len(tokens) for group in groups for tokens in group.response_tokens),
         "truncated": fmean(response.truncated for group in groups for response in group.responses),
-    } | total(score.counts for score in scores)
+    }
 
 
 def of_updates(statistics: Iterable[Mapping[str, float]]) -> Row:

@@ -22,7 +22,12 @@ log = logging.getLogger(__name__)
 
 Advantage = Callable[[np.ndarray], jax.Array]
 
-LOSSES = {"plpo": losses.plpo, "gspo": losses.gspo, "grpo": losses.grpo}
+LOSSES: dict[str, Callable[..., Any]] = {
+    "plpo": losses.plpo,
+    "gspo": losses.gspo,
+    "grpo": losses.grpo,
+    "likelihood": losses.likelihood,
+}
 PASS_AT_K = {"pass-at-k": "loo", "pass-at-k-none": "none", "pass-at-k-loo-minus-one": "loo_minus_one"}
 
 
@@ -30,6 +35,8 @@ def make_advantage(objective: Objective, group_size: int) -> Advantage:
     function: Callable[..., jax.Array]
     if objective.advantage in PASS_AT_K:
         function = partial(advantages.pass_at_k, k=objective.k, baseline=PASS_AT_K[objective.advantage])  # type: ignore[arg-type]
+    elif objective.advantage == "reward":
+        function = jnp.asarray
     else:
         function = getattr(advantages, objective.advantage.replace("-", "_"))
     try:

@@ -24,9 +24,12 @@ class PromptStream:
         self._prompts, self._collector, self._seed = prompts, collector, seed
         self._training, held_out = split(len(prompts), holdout)
         self.held_out = [prompts[index] for index in held_out.tolist()]
-        self._held_out_texts = {prompt.text for prompt in self.held_out}
+        self._held_out_subjects = {prompt.subject or prompt.text for prompt in self.held_out}
         self._epoch, self._order = -1, self._training
         self.position = 0
+
+    def is_held_out(self, prompt: Prompt) -> bool:
+        return (prompt.subject or prompt.text) in self._held_out_subjects
 
     def take(self, count: int) -> tuple[list[Encoded], int]:
         """`count` prompts, and how many were skipped as too long. Copies of held-out prompts are passed over."""
@@ -39,7 +42,7 @@ class PromptStream:
                 + (", or is a copy of a held-out one" if self.held_out else ""),
             )
             prompt = self._next()
-            if prompt.text in self._held_out_texts:
+            if self.is_held_out(prompt):
                 continue
             if encoded := self._collector.encode(prompt):
                 taken.append(encoded)

@@ -37,13 +37,12 @@ def fine_tune(
     With a validation set, only an epoch that improves on it is checkpointed, so the latest is the best.
     """
     schedule, devices = settings.schedule, settings.devices
-    samples, too_long = _encode(examples, model.tokenizer, settings.limits)
+    subjects, too_long = _encode(examples, model.tokenizer, settings.limits)
     training, validation = (
-        [samples[i] for i in part] for part in prompts.split(len(samples), schedule.holdout)
+        [sample for i in part for sample in subjects[i]]
+        for part in prompts.split(len(subjects), schedule.holdout)
     )
-    held_out = {sample.prompt for sample in validation}
-    training = [sample for sample in training if sample.prompt not in held_out]
-    require(training, "every training example has the prompt of a held-out one")
+    samples = training + validation
     # No row need be longer than the data.
     limits = Limits(
         max_prompt_tokens=max(len(sample.prompt) for sample in samples),
@@ -117,18 +116,20 @@ def _epoch(
 
 def _encode(
     examples: Iterable[tuple[Prompt, str]], tokenizer: Tokenizer, limits: Limits
-) -> tuple[list[Sample], int]:
-    samples, too_long = [], 0
+) -> tuple[list[list[Sample]], int]:
+    """The examples that fit, those on one subject together, and the number that do not."""
+    samples, too_long = dict[str, list[Sample]](), 0
     for prompt, text in examples:
         tokens, response = (
             tokenizer.encode_prompt(prompt.text, chat=prompt.chat),
             tokenizer.encode_response(text),
         )
         if len(tokens) <= limits.max_prompt_tokens and len(response) <= limits.max_response_tokens:
-            samples.append(Sample(tokens, response, weight=prompt.weight))
+            sample = Sample(tokens, response, weight=prompt.weight)
+            samples.setdefault(prompt.subject or prompt.text, []).append(sample)
         else:
             too_long += 1
     require(samples, "no example fits --max-prompt-tokens and --max-response-tokens")
     if too_long:
-        log.warning("Skipped %d of %d examples as too long", too_long, too_long + len(samples))
-    return samples, too_long
+        log.warning("Skipped %d examples as too long", too_long)
+    return list(samples.values()), too_long

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from plpo_jax import hosts, progress
 from plpo_jax.errors import require
+from plpo_jax.evaluation.evaluate import measure
+from plpo_jax.evaluation.search import Search
 from plpo_jax.learner.learner import Learner
 from plpo_jax.learner.steps import Steps
 from plpo_jax.models.hugging_face import Model
@@ -14,9 +16,9 @@ from plpo_jax.rollout.groups import Collector
 from plpo_jax.rollout.jax_sampler import JaxSampler
 from plpo_jax.runs import folder, identity, records, trained
 from plpo_jax.runs.checkpoints import Checkpoints
-from plpo_jax.settings import TrainSettings
+from plpo_jax.settings import Attempts, TrainSettings
 from plpo_jax.task import Task
-from plpo_jax.training import evaluation, objective
+from plpo_jax.training import objective
 from plpo_jax.training.loop import Loop
 from plpo_jax.training.prompts import PromptStream
 
@@ -103,9 +105,9 @@ def programs(policy: Policy, stop_ids: tuple[int, ...], settings: TrainSettings)
 
 def _evaluate(loop: Loop, held_out: records.Log, iteration: int) -> None:
     if prompts := loop.stream.held_out:
-        _, summary = evaluation.measure(
-            loop.collector, loop.learner.weights(), prompts, loop.settings.schedule.seed
-        )
+        schedule = loop.settings.schedule
+        attempts = Attempts(samples=schedule.group_size, temperature=schedule.temperature, seed=schedule.seed)
+        summary = measure(Search(attempts, loop.collector, loop.learner.steps), loop.learner.weights, prompts)
         held_out.append({"iteration": iteration, **summary})
         log.info("Held-out pass@1 after iteration %d: %.3f", iteration, summary["pass_at_1"])
 

@@ -51,9 +51,14 @@ def test_repair_prints_whole_theorems_that_verify(plpo, pool):
         assert pool.verify(problem, f"```lean4\n{repair['proof']}\n```").proved == repair["repaired"]
 
 
-def test_problems_writes_rows_with_proofs(plpo):
+def test_problems_writes_rows_with_a_proof_its_reasoning_and_a_flawed_proof(plpo, pool):
     plpo("problems --count 5 --out new/five.jsonl")
-    assert [bool(problem.proof) for problem in read_problems("new/five.jsonl")] == [True] * 5
+    problems = read_problems("new/five.jsonl")
+    assert len(problems) == 5
+    for problem in problems:
+        codes = problem.proof, problem.flawed_proof
+        assert [pool.verify(problem, f"```lean4\n{code}\n```").proved for code in codes] == [True, False]
+        assert problem.reasoning
 
 
 def test_the_demo_leaves_its_files_and_only_reads_them_when_run_again(plpo, tmp_path):
@@ -84,6 +89,16 @@ def test_a_model_whose_every_proof_is_wrong_learns_from_their_repairs(plpo, tmp_
     first, second = read_rows(tmp_path / "rl" / "metrics.jsonl")
     assert [first[name] for name in ("reward", "repairs_used", "repair_tactic/omega")] == [0, 4, 4]
     assert last == second
+
+    t_rl = "--prompt-style completion --group-size 5 --repair conditioned --refinement-weight 0.5"
+    plpo(f"train t-rl --model sft --out t-rl {common} {rl} {t_rl} --max-prompt-tokens 256")
+    first, second = read_rows(tmp_path / "t-rl" / "metrics.jsonl")
+    assert (first["repairs_used"], "refinement/prompts" in first, second["refinement/prompts"]) == (
+        5,
+        False,
+        1,
+    )
+    assert second["kl"] > first["kl"]
 
     def loss_on_the_repair(run):
         plpo(f"export {run} --out {run}-exported")

@@ -57,6 +57,7 @@ def test_each_advantage_flag_names_its_function():
     expected += [
         advantages.pass_at_k(rewards, k=3, baseline=name) for name in ("loo", "none", "loo_minus_one")
     ]
+    expected.append(rewards)
     for flag, values in zip(typing.get_args(Objective.__annotations__["advantage"]), expected, strict=True):
         np.testing.assert_allclose(
             objective.make_advantage(Objective(advantage=flag, k=3), 5)(rewards), values, atol=1e-6
@@ -72,6 +73,9 @@ def test_each_advantage_flag_names_its_function():
         ("gspo-wide", losses.gspo, {"eps_low": 0.2, "eps_high": 0.27, "rejection": "average"}),
         ("gspo-sum", losses.gspo, {"eps_low": 0.2, "eps_high": 0.27, "rejection": "sum"}),
         ("grpo-hybrid", losses.grpo, {"eps_low": 0.2, "eps_high": 0.28}),
+        ("t-rl", losses.plpo, {"eps_low": 0.2, "eps_high": 0.2, "rejection": "sum"}),
+        ("grpo", losses.grpo, {"eps_low": 0.2, "eps_high": 0.2}),
+        ("expert-iteration", losses.likelihood, {}),
         ("direct-replacement", losses.grpo, {"eps_low": 0.2, "eps_high": 0.28}),
     ],
 )
@@ -79,7 +83,9 @@ def test_each_preset_has_the_papers_loss(preset, function, options):
     rng = np.random.default_rng(0)
     shift = rng.normal(size=(4000, 1)) * rng.choice([1e-3, 0.1, 0.3], (4000, 1))
     inputs = shift * np.ones(3), np.zeros((4000, 3)), rng.normal(size=4000), np.ones((4000, 3))
-    loss = objective.make_loss(Objective(**{k: v for k, v in PRESETS[preset].items() if k != "repair"}))
+    loss = objective.make_loss(
+        Objective(**{k: v for k, v in PRESETS[preset].items() if hasattr(Objective, k)})
+    )
     jax.tree.map(np.testing.assert_array_equal, loss.function(*inputs), function(*inputs, **options))
 
 

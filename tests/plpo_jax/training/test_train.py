@@ -145,6 +145,31 @@ def test_another_experiment_in_the_same_folder_is_refused(run):
     assert (run / "metrics.jsonl").read_bytes() == before
 
 
+def test_a_follow_up_on_a_held_out_subject_is_dropped_and_the_rest_have_their_own_metrics(tmp_path):
+    class Following(toy.Letters):
+        def follow_ups(self, seed):
+            return [Prompt(p.id, "g" + p.text, task="again", subject=p.text) for p in self.prompts()]
+
+    (row,) = train(toy.model(PARAMS), Following(), tmp_path, settings(iterations=1, holdout=5))
+    assert row["again/prompts"] == 21 - 5
+    for task, name in ((None, "reward"), ("again", "again/reward")):
+        samples = [
+            s for group in rollouts(tmp_path)[0] if group.get("task") == task for s in group["samples"]
+        ]
+        assert row[name] == pytest.approx(fmean(sample["reward"] for sample in samples))
+
+
+def test_expert_iteration_learns_from_the_successes_alone(tmp_path):
+    class HasA(toy.Letters):
+        def score(self, prompt, responses):
+            return [Score(float("a" in response.text)) for response in responses]
+
+    config = settings(objective={"advantage": "reward", "loss": "likelihood"}, iterations=6)
+    rows = train(toy.model(PARAMS), HasA(), tmp_path, config)
+    assert [row["loss/sequences"] for row in rows] == pytest.approx([24 * row["reward"] for row in rows])
+    assert rows[-1]["reward"] > rows[0]["reward"] + 0.3
+
+
 class Repairing(toy.Letters):
     def score(self, prompt, responses):
         return [Score(0.0) for _ in responses]

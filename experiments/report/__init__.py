@@ -1,0 +1,1 @@
+"""`plpo report`: runs compared on one page."""

@@ -1,0 +1,1 @@
+"""Test-time search, and the figures that come from its attempts."""

@@ -1,0 +1,63 @@
+"""The refinement prompt (T-RL, Appendix A): a flawed proof and Lean's errors, before the problem's own prompt."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from lean_bridge.response import without_header
+from lean_bridge.verdict import Message
+from plpo_jax.proving.prompts import CLOSE, OPEN
+from plpo_jax.task import Prompt
+
+MOST_ERRORS = 8
+MESSAGE_LIMITS = (2000, 1000, 500, 250, 120, 60)
+"""Characters of a message. The next is tried when a prompt does not fit."""
+
+
+def refinement(
+    prompt: Prompt, code: str, messages: Sequence[Message], fits: Callable[[Prompt], bool]
+) -> Prompt:
+    """The fullest prompt that fits, or else the shortest. Its data is the original's, and so is its judge.
+
+    `messages` have their positions in `code`, and are given positions in the code as it is shown.
+    """
+    lines = [line.rstrip() for line in without_header(code, prompt.data.header).rstrip().split("\n")]
+    blank = next((number for number, line in enumerate(lines) if line), 0)
+    errors = [
+        replace(message, line=max(1, message.line - blank), end_line=max(1, message.end_line - blank))
+        for message in messages
+        if message.severity == "error"
+    ]
+    for text in _shorter_and_shorter(lines[blank:], errors[:MOST_ERRORS]):
+        revised = replace(prompt, text=text + prompt.text, task="refinement")
+        if fits(revised):
+            break
+    return revised
+
+
+def _shorter_and_shorter(lines: list[str], errors: list[Message]) -> Iterator[str]:
+    """Later errors go first, then the middle of the first, then the lines after it. No position moves."""
+    for count in range(len(errors), 1, -1):
+        yield _text(lines, errors[:count], MESSAGE_LIMITS[0])
+    for limit in MESSAGE_LIMITS:
+        yield _text(lines, errors[:1], limit)
+    if errors and (last := max(errors[0].line, errors[0].end_line)) < len(lines):
+        for limit in MESSAGE_LIMITS:
+            yield _text([*lines[:last], "  ..."], errors[:1], limit)
+
+
+def _text(lines: list[str], errors: list[Message], limit: int) -> str:
+    code = OPEN + "\n".join(lines) + CLOSE
+    return f"This attempt failed:\n{code}\n{''.join(_error(e, limit) for e in errors)}Correct it.\n\n"
+
+
+def _error(error: Message, limit: int) -> str:
+    """Lean puts the complaint first and the goal last, so a long message loses its middle."""
+    text = error.text.strip()
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
+    place = f"{error.line}:{error.column}"
+    if (error.end_line, error.end_column) > (error.line, error.column):
+        place += f"-{error.end_line}:{error.end_column}"
+    tactic = f" in `{textwrap.shorten(error.tactic, max(60, limit // 4))}`" if error.tactic else ""
+    return f"{error.severity} at {place}{tactic}:\n{text}\n"

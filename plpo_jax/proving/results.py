@@ -1,0 +1,80 @@
+"""What an evaluation gives for Lean alone: the use of tactics, and a file for each proved theorem."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from lean_bridge import source
+from lean_bridge.problem import Problem
+from lean_bridge.response import without_header
+from lean_bridge.tactics import count_tactics
+from plpo_jax.evaluation.figures import Figures, Ratio
+from plpo_jax.runs.records import Row
+
+LISTED = (
+    *(
+        "have",
+        "rw",
+        "norm_num",
+        "linarith",
+        "nlinarith",
+        "ring_nf",
+        "exact",
+        "calc",
+        "simp",
+        "cases",
+        "induction",
+    ),
+    *(
+        "apply",
+        "intro",
+        "constructor",
+        "by_contra",
+        "refine'",
+        "split",
+        "refl",
+        "assumption",
+        "contradiction",
+    ),
+    *("left", "right", "field_simp", "norm_cast", "unfold", "change", "simp only", "generalize", "subst"),
+    *("by_cases", "cases'", "omega", "interval_cases", "rcases", "sorry"),
+)
+"""T-RL's Appendix C, and `sorry`. A histogram has all of these, and any other tactic that was used."""
+
+
+def tactics_in(code: str) -> dict[str, int]:
+    counts = count_tactics(code)
+    only = Counter(re.findall(r"\bsimp(?=\s+only\b)", source.mask(code))) & counts
+    return dict(counts - only + Counter({"simp only": only["simp"]}))
+
+
+def tactic_figures(rows: Sequence[Row]) -> Figures:
+    """Over the independent samples: those that passed, and all that held code."""
+
+    def mean(row: Row, *, proved_only: bool) -> Ratio:
+        samples = [s for s in row["samples"] if "tactics" in s and (s["solved"] or not proved_only)]
+        return sum(sum(sample["tactics"].values()) for sample in samples), len(samples)
+
+    return {
+        "tactics_per_proof": [mean(row, proved_only=True) for row in rows],
+        "tactics_per_attempt": [mean(row, proved_only=False) for row in rows],
+    }
+
+
+def histogram(rows: Sequence[Row]) -> dict[str, int]:
+    counts = Counter(dict.fromkeys(LISTED, 0))
+    for sample in (sample for row in rows for sample in row["samples"]):
+        counts.update(sample.get("tactics", {}))
+    return dict(counts.most_common())
+
+
+def write_theorem(folder: Path, number: int, problem: Problem, code: str, heartbeats: int) -> None:
+    """The problem's header and the proof, under the limit that the proof was checked with."""
+    limit = (
+        "" if "maxHeartbeats" in source.mask(problem.header) else f"set_option maxHeartbeats {heartbeats}\n"
+    )
+    proof = re.sub(r"\A\s*\n", "", without_header(code, problem.header)).rstrip()
+    name = re.sub(r"[^\w-]+", "_", problem.id, flags=re.ASCII)[:80]
+    folder.mkdir(exist_ok=True)
+    (folder / f"{number}-{name}.lean").write_text(f"{problem.header}{limit}\n{proof}\n", encoding="utf-8")
