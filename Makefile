@@ -6,7 +6,7 @@ BIN := .venv/bin
 OUT ?= runs/demo
 SEED ?= 0
 
-.PHONY: setup demo test lint
+.PHONY: setup demo demo-lemmas eprover test lint
 
 setup: .venv/.installed
 	$(BIN)/plpo setup
@@ -14,7 +14,17 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/plpo demo --out "$(OUT)" --seed $(SEED)
 
-test: setup lint
+demo-lemmas: .venv/.installed eprover
+	$(BIN)/plpo lemmas demo --out "$(OUT)-lemmas" --seed $(SEED)
+
+eprover:
+	@command -v "$${PLPO_EPROVER:-eprover}" >/dev/null || { \
+		if command -v apt-get >/dev/null; then root=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+			$$root apt-get install -y eprover || { $$root apt-get update && $$root apt-get install -y eprover; }; \
+		else brew install eprover; fi; \
+	} || { echo "Install the E prover (eprover.org), and put it on the PATH or in PLPO_EPROVER" >&2; exit 2; }
+
+test: setup lint eprover
 	$(BIN)/pytest
 
 lint: .venv/.test-tools

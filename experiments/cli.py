@@ -11,6 +11,7 @@ from experiments import options
 from lean_bridge.errors import BadInput, LeanFailure
 from plpo_jax.errors import RunStopped, UsageError
 from plpo_jax.progress import console
+from vampire_bridge import errors as proving
 
 COMMANDS = {
     "setup": "Install Lean if none is found, build the worker, and list the devices",
@@ -23,21 +24,30 @@ COMMANDS = {
     "export": "Write a run's model as a Hugging Face folder",
     "verify": "Judge responses with Lean",
     "repair": "Repair broken proofs",
+    "lemmas": "Learn which lemmas help Vampire or E, and prove with them",
 }
-USAGE = "usage: plpo COMMAND [--help]\n\n" + "\n".join(
-    f"  {name:<10}{text}" for name, text in COMMANDS.items()
-)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    return _dispatch(
+        "plpo", "experiments.commands", COMMANDS, sys.argv[1:] if arguments is None else arguments
+    )
+
+
+def _dispatch(program: str, package: str, commands: dict[str, str], arguments: Sequence[str]) -> int:
+    usage = f"usage: {program} COMMAND [--help]\n" + "".join(
+        f"\n  {n:<10}{text}" for n, text in commands.items()
+    )
+    name, *rest = arguments or ["--help"]
     if name in ("-h", "--help"):
-        print(USAGE)
+        print(usage)
         return 0
-    if name not in COMMANDS:
-        return _fail(f"{name!r} is not a command\n\n{USAGE}", 2)
-    command = importlib.import_module(f"experiments.commands.{name.replace('-', '_')}")
-    return run(command.Options, command.run, f"plpo {name}", rest)
+    if name not in commands:
+        return _fail(f"{name!r} is not a command\n\n{usage}", 2)
+    command = importlib.import_module(f"{package}.{name.replace('-', '_')}")
+    if hasattr(command, "COMMANDS"):
+        return _dispatch(f"{program} {name}", command.__name__, command.COMMANDS, rest)
+    return run(command.Options, command.run, f"{program} {name}", rest)
 
 
 def run(kind: type, work: Callable[[Any], None], program: str, arguments: Sequence[str]) -> int:
@@ -45,7 +55,7 @@ def run(kind: type, work: Callable[[Any], None], program: str, arguments: Sequen
     _set_up_logging()
     try:
         work(options.parse(kind, program, arguments))
-    except (UsageError, BadInput) as error:
+    except (UsageError, BadInput, proving.BadInput) as error:
         return _fail(error, 2)
     except (
         FileNotFoundError,
@@ -57,7 +67,7 @@ def run(kind: type, work: Callable[[Any], None], program: str, arguments: Sequen
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else error, 2)
     except LeanFailure as error:
         return _fail(f"Lean failed, and no proof was blamed for it: {error}", 1)
-    except (RunStopped, OSError) as error:
+    except (RunStopped, proving.ProverFailure, OSError) as error:
         return _fail(error, 1)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
@@ -74,7 +84,7 @@ def _set_up_logging() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     logging.getLogger("absl").setLevel(logging.ERROR)
-    for package in ("experiments", "lean_bridge", "plpo_jax"):
+    for package in ("experiments", "gnn", "lean_bridge", "plpo_jax", "vampire_bridge"):
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)
         logger.handlers, logger.propagate = [_AboveTheBars()], False

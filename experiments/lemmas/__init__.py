@@ -1,0 +1,1 @@
+"""What the `plpo lemmas` commands share, and the lemma paper's three experiments."""

@@ -1,0 +1,57 @@
+"""Church numerals (section 5.3): train on the problems that ask for 2, and test on larger numerals."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from experiments import cli
+from experiments.commands.lemmas import church
+from experiments.commands.lemmas.train import TINY
+from experiments.lemmas.pipeline import Pipeline
+from vampire_bridge.church import Basis
+
+TRAINED_ON = 2
+SCALES: dict[str, dict[str, Any]] = {
+    "laptop": TINY | {"basis": "bw", "expansions": 40, "exploration": 0.3, "max_inferences": 16, "steps": 10},
+    "paper": {"steps": 10, "episodes": 100, "run_seconds": 10},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Pipeline):
+    """Print the share solved and the effort after learned and random play, for each numeral."""
+
+    scale: Literal["laptop", "paper"] = "laptop"
+    basis: Basis = "skibc"
+    """The combinators."""
+    numerals: tuple[int, ...] = (3, 4, 5)
+    """To test on."""
+    episodes: int = 10
+    """For each of a numeral's seven problems and each policy."""
+
+    def presets(self) -> dict[str, Any]:
+        return SCALES[self.scale]
+
+
+def run(options: Options) -> None:
+    from experiments.lemmas import efforts, plots, results
+
+    problems = {
+        n: church.execute(church.Options(out=options.out / "problems", numerals=(n,), basis=options.basis))
+        for n in (TRAINED_ON, *options.numerals)
+    }
+    policy, summaries = options.learn(problems[TRAINED_ON]), {}
+    for n, paths in problems.items():
+        rows = options.compare(paths, policy, f"compare-{n}", options.episodes)
+        summaries[f"numeral {n}"] = efforts.unaided(rows.episodes) | rows.summary["all"]
+    table = efforts.table(summaries)
+    results.publish(options.out, summaries, table)
+    solved = {
+        f"{name}, {how}": 100 * row["solved"] for name, rows in summaries.items() for how, row in rows.items()
+    }
+    plots.bars(options.out / "solved.png", solved, f"Solved in {options.episode.run_seconds:g} s (% of runs)")
+    print(table, end="")
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(Options, run, "python -m experiments.lemmas.church", sys.argv[1:]))

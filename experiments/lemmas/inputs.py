@@ -1,0 +1,116 @@
+"""The options that the lemma commands share, and opening what they name."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from plpo_jax import progress
+from plpo_jax.errors import require
+from vampire_bridge.clauses import ClauseSet
+from vampire_bridge.errors import Unsupported
+from vampire_bridge.pool import ProverPool
+from vampire_bridge.problems import Problem, find_problems, read_problem
+from vampire_bridge.rules import Policy, Rules, uniform
+from vampire_bridge.settings import Caps, ProverSettings
+
+if TYPE_CHECKING:
+    from plpo_jax.runs.identity import Description
+
+log = logging.getLogger(__name__)
+
+INHERITED = ("prover", "max_clauses", "max_inferences", "max_symbols")
+"""Settings that pass from a data set to the policy trained on it, and on to the commands that use it."""
+TRAINED_ON = "problems.json"
+
+
+class Loaded(NamedTuple):
+    problem: Problem
+    clauses: ClauseSet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proving:
+    config: Path | None = None
+    """A TOML, JSON or YAML file of settings, named as the flags are. Flags override it."""
+    provers: ProverSettings = ProverSettings()
+    caps: Caps = Caps()
+
+    @contextmanager
+    def open(self) -> Iterator[Rules]:
+        with ProverPool(self.provers) as pool:
+            yield Rules(pool, self.caps)
+
+    def describe(self, rules: Rules, *settings: Any, **inputs: Path | None) -> "Description":
+        """Records what `auto` came to, so that a resume never mixes provers or measures of effort."""
+        from plpo_jax.runs import identity
+
+        description, prover = (
+            identity.describe(self.provers, self.caps, *settings, **inputs),
+            rules.pool.prover,
+        )
+        description.experiment.update(
+            prover=prover.dialect.name, prover_version=prover.version, effort=prover.meter.name
+        )
+        return description
+
+
+@dataclass(frozen=True, kw_only=True)
+class Playing(Proving):
+    policy: Path | None = None
+    """A run of `plpo lemmas train`, whose prover and caps become the defaults. Without one, play is uniform."""
+
+    def presets(self) -> dict[str, Any]:
+        experiment = read_experiment(self.policy, "lemmas train") if self.policy else None
+        return {name: experiment[name] for name in INHERITED} if experiment else {}
+
+    def open_policy(self) -> Policy:
+        if self.policy is None:
+            return uniform
+        from gnn.policy import open_policy
+
+        return open_policy(self.policy)
+
+    def open_policies(self) -> dict[str, Policy]:
+        return {"random": uniform} | ({"learned": self.open_policy()} if self.policy else {})
+
+    def trained_on(self) -> set[str]:
+        """The digests of the problems that the policy was trained or validated on."""
+        return set(json.loads((self.policy / TRAINED_ON).read_bytes())) if self.policy else set()
+
+
+def read_experiment(run: Path, kind: str) -> dict[str, Any]:
+    from plpo_jax.runs.folder import read_manifest
+
+    manifest = read_manifest(run)
+    require(manifest["kind"] == kind, f"{run} is a run of `plpo {manifest['kind']}`, not of `plpo {kind}`")
+    return manifest["experiment"]
+
+
+def load(sources: Sequence[Path], rules: Rules) -> list[Loaded]:
+    """Each distinct problem, in the order of their paths. One that is unsupported is skipped, with its reason."""
+
+    def load_one(path: Path) -> Loaded | Unsupported:
+        try:
+            problem = read_problem(path)
+            return Loaded(problem, rules.clausify(problem))
+        except Unsupported as reason:
+            return reason
+
+    require(sources, "name at least one problem file or folder")
+    paths, loaded, skipped = find_problems(sources), [], []
+    with progress.bar("Clausifying", len(paths), keep=False) as advance:
+        for result in rules.pool.each(load_one, paths):
+            if isinstance(result, Loaded):
+                loaded.append(result)
+            else:
+                skipped.append(str(result))
+            advance()
+    require(loaded, min(skipped, default=""))
+    for reason in sorted(skipped):
+        log.warning("Skipped: %s", reason)
+    loaded.sort(key=lambda one: one.problem.path)
+    return list({one.problem.digest: one for one in loaded}.values())

@@ -1,0 +1,61 @@
+"""The pilot (section 5.2): train and test on one easy problem, with each prover."""
+
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from experiments import cli
+from experiments.commands.lemmas.train import TINY
+from experiments.lemmas.pipeline import Pipeline
+from plpo_jax.errors import require
+
+PROBLEMS: dict[Literal["vampire", "e"], str] = {"vampire": "GRP001-1", "e": "GRP612-1"}
+SCALES: dict[str, dict[str, Any]] = {
+    "laptop": TINY
+    | {"expansions": 300, "exploration": 0.3, "max_inferences": 16, "steps": 10, "run_seconds": 1},
+    "paper": {"expansions": 5000, "episodes": 1000},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Pipeline):
+    """Print the effort after learned and random play: GRP001-1 with Vampire, and GRP612-1 with E.
+
+    Both run, unless --prover names one.
+    """
+
+    tptp: Path
+    """The TPTP library: the folder that holds Problems and Axioms."""
+    scale: Literal["laptop", "paper"] = "laptop"
+    episodes: int = 200
+    """For each policy."""
+
+    def presets(self) -> dict[str, Any]:
+        return SCALES[self.scale]
+
+
+def run(options: Options) -> None:
+    from experiments.lemmas import efforts, plots, results
+
+    chosen = {prover: name for prover, name in PROBLEMS.items() if options.provers.prover in ("auto", prover)}
+    comparisons = {}
+    for prover, name in chosen.items():
+        problem = options.tptp / "Problems" / "GRP" / f"{name}.p"
+        require(problem.is_file(), f"--tptp: there is no {problem}")
+        one = replace(options, out=options.out / name, provers=replace(options.provers, prover=prover))
+        comparison = one.compare([problem], one.learn([problem]), "compare", options.episodes)
+        comparisons[f"{name}, {comparison.summary['prover']}"] = comparison
+    table = efforts.table({title: comparison.summary["all"] for title, comparison in comparisons.items()})
+    for title, comparison in comparisons.items():
+        table += f"\n{title}: {efforts.ratio_in_words(comparison.summary['learned_over_random'])}"
+    results.publish(
+        options.out, {title: comparison.summary for title, comparison in comparisons.items()}, table
+    )
+    panels = {title: comparison.episodes for title, comparison in comparisons.items()}
+    plots.efforts(options.out / "efforts.png", panels, comparison.summary["effort"])
+    print(table)
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(Options, run, "python -m experiments.lemmas.pilot", sys.argv[1:]))

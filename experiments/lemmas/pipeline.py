@@ -1,0 +1,53 @@
+"""Collecting, training and comparing, as the demo and the three experiments all do."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from experiments.commands.lemmas import collect, compare, train
+from experiments.lemmas.inputs import Proving
+from experiments.lemmas.settings import Episodes
+from gnn.settings import Shape, Training
+from vampire_bridge.settings import Episode, Search
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline(Proving):
+    out: Path
+    """The same command again resumes."""
+    episode: Episode = Episode()
+    search: Search = Search()
+    shape: Shape = Shape()
+    training: Training = Training()
+
+    @property
+    def shared(self) -> dict[str, Any]:
+        return {"provers": self.provers, "caps": self.caps}
+
+    def learn(self, problems: Sequence[Path]) -> Path:
+        """Leaves the data set in `data`, and gives the folder of the policy."""
+        data, policy = self.out / "data", self.out / "policy"
+        collecting = collect.Options(
+            problems=tuple(problems), out=data, episode=self.episode, search=self.search, **self.shared
+        )
+        log.info("Collected %(samples)d samples from %(searched)d problems", collect.execute(collecting))
+        train.execute(train.Options(data=data, out=policy, shape=self.shape, training=self.training))
+        return policy
+
+    def compare(self, problems: Sequence[Path], policy: Path, name: str, episodes: int) -> compare.Comparison:
+        """Under the limits that the search had."""
+        playing = Episodes(
+            episodes=episodes,
+            steps=self.episode.steps,
+            seconds=self.episode.run_seconds,
+            seed=self.training.seed,
+        )
+        return compare.execute(
+            compare.Options(
+                problems=tuple(problems), policy=policy, out=self.out / name, playing=playing, **self.shared
+            )
+        )

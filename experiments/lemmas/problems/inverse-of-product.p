@@ -1,0 +1,3 @@
+% The inverse of a product.
+include('group.ax').
+fof(goal, conjecture, ! [X,Y] : inv(mul(X,Y)) = mul(inv(Y),inv(X))).

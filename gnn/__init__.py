@@ -1,0 +1,1 @@
+"""Clause graphs, the residual GCN over them, and the lemma policy that it is trained to be."""

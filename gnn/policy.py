@@ -1,0 +1,39 @@
+"""A trained network as a policy over a state's actions."""
+
+import functools
+import threading
+from dataclasses import fields
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from gnn import checkpoints
+from gnn.batches import batch
+from gnn.graphs import encode
+from gnn.network import Network, Variables, initialise
+from gnn.settings import Shape
+from plpo_jax.runs.folder import read_manifest
+from vampire_bridge.rules import State
+
+
+class LearnedPolicy:
+    """May be called from any thread. It compiles once for each doubling of a state's size."""
+
+    def __init__(self, shape: Shape, variables: Variables):
+        self._variables = variables
+        self._forward = jax.jit(functools.partial(Network(shape).apply, training=False))
+        self._lock = threading.Lock()  # or each thread compiles the same shape
+
+    def __call__(self, state: State) -> list[float]:
+        padded = batch([encode(state)])
+        with self._lock:
+            log_policy = self._forward(self._variables, padded)
+        return np.exp(np.asarray(log_policy, np.float64)[: len(state.actions)]).tolist()
+
+
+def open_policy(run: Path) -> LearnedPolicy:
+    """The network of a training run's best epoch."""
+    experiment = read_manifest(run)["experiment"]
+    shape = Shape(**{setting.name: experiment[setting.name] for setting in fields(Shape)})
+    return LearnedPolicy(shape, checkpoints.restore_best(run, jax.eval_shape(lambda: initialise(shape, 0))))

@@ -1,0 +1,77 @@
+"""Fitting the network to UCT's targets, until the validation loss stops falling."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from gnn import checkpoints, examples
+from gnn.checkpoints import Checkpoint
+from gnn.examples import Example
+from gnn.learner import Learner, TrainState
+from gnn.settings import Shape, Training
+from plpo_jax import progress
+from plpo_jax.errors import RunStopped
+from plpo_jax.runs import records
+from vampire_bridge.dataset import Searched
+
+log = logging.getLogger(__name__)
+
+
+def train(dataset: Sequence[Searched], out: Path, shape: Shape, settings: Training) -> list[records.Row]:
+    """Starts or resumes a run in a folder that the caller has claimed, and gives every epoch's metrics."""
+    training, validation = (
+        [examples.example(sample, settings.tau) for sample in part]
+        for part in examples.split(dataset, settings)
+    )
+    log.info("Training on %d samples, and validating on %d", len(training), len(validation))
+    learner, uniform = Learner(shape, settings), _uniform_loss(validation)
+    start = learner.start()
+    epoch, state, best = checkpoints.restore(out, start) or Checkpoint(0, start, start.variables)
+    with closing(records.Log(out / "metrics.jsonl", kept_through=epoch)) as history:
+        while epoch < min(settings.epochs, best_epoch(history.rows) + settings.patience):
+            epoch, began = epoch + 1, time.monotonic()
+            state, loss = _epoch(learner, state, training, settings, epoch)
+            score = _validation_loss(learner, state, validation, settings)
+            if not math.isfinite(loss + score):
+                raise RunStopped(f"the loss is not finite in epoch {epoch}; lower --max-learning-rate")
+            log.info("Epoch %d: loss %.4f, validation loss %.4f (uniform %.4f)", epoch, loss, score, uniform)
+            losses = {"loss": loss, "validation_loss": score, "uniform_validation_loss": uniform}
+            history.append({"iteration": epoch, **losses, "seconds": time.monotonic() - began})
+            best = state.variables if best_epoch(history.rows) == epoch else best
+            checkpoints.save(out, Checkpoint(epoch, state, best))
+        return history.rows
+
+
+def best_epoch(rows: Sequence[records.Row]) -> int:
+    return min(rows, key=lambda row: row["validation_loss"])["iteration"] if rows else 0
+
+
+def _epoch(
+    learner: Learner, state: TrainState, training: Sequence[Example], settings: Training, epoch: int
+) -> tuple[TrainState, float]:
+    order = np.random.default_rng([settings.seed, epoch]).permutation(len(training))
+    hands, total = list(examples.deal((training[i] for i in order), settings)), 0.0
+    with progress.bar(f"Epoch {epoch}", len(hands), keep=False) as advance:
+        for hand in hands:
+            state, loss = learner.update(state, *examples.padded(hand, settings.batch_size))
+            total += float(loss)
+            advance(f"loss {float(loss) / len(hand):.3f}")
+    return state, total / len(training)
+
+
+def _validation_loss(
+    learner: Learner, state: TrainState, validation: Sequence[Example], settings: Training
+) -> float:
+    batches = (examples.padded(hand, settings.batch_size) for hand in examples.deal(validation, settings))
+    return sum(float(learner.measure(state.variables, *batch)) for batch in batches) / len(validation)
+
+
+def _uniform_loss(validation: Sequence[Example]) -> float:
+    """What a policy that has learned nothing scores."""
+    likely = [(one.target[one.target > 0], len(one.target)) for one in validation]
+    return float(np.mean([np.sum(target * np.log(target * actions)) for target, actions in likely]))

@@ -1,0 +1,1 @@
+"""Clauses, provers, the lemma environment and UCT. No JAX."""

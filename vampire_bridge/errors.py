@@ -1,0 +1,21 @@
+"""What can go wrong, apart from a prover finding no proof."""
+
+
+class BadInput(ValueError):
+    """A file or a setting that the user must correct. The message says how."""
+
+
+class Unsupported(BadInput):
+    """A problem that may be well formed, but is too large or not first-order. In a folder, it is skipped."""
+
+
+class ProverFailure(RuntimeError):
+    """The prover crashed or hung. This says nothing about the problem, so it must never become a reward."""
+
+
+class Rejected(ProverFailure):
+    """The prover could not parse its input."""
+
+    def __init__(self, message: str, line: int | None = None):
+        super().__init__(message)
+        self.line = line

@@ -1,0 +1,117 @@
+"""One subprocess under limits on CPU time and memory, which a busy machine does not tighten."""
+
+import contextlib
+import os
+import selectors
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import psutil
+
+from vampire_bridge.errors import ProverFailure
+
+POLL_SECONDS = 0.1
+STALL_SECONDS = 120.0
+"""A process that uses no CPU for this long has hung."""
+MAX_OUTPUT_BYTES = 64_000_000
+
+Limit = Literal["time", "memory"]
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int
+    output: str
+    """Standard output and standard error together."""
+    seconds: float
+    """CPU time, that of its children included."""
+    limit: Limit | None
+    """The limit that it passed. Its code and output then mean nothing."""
+
+
+def run(
+    command: Sequence[str],
+    text: str,
+    *,
+    seconds: float,
+    memory_gb: float,
+    stop: threading.Event | None = None,
+) -> Finished:
+    """Runs the command with `text` as its input. Setting `stop` ends it with a `ProverFailure`."""
+    with tempfile.TemporaryFile() as source:
+        source.write(text.encode())
+        source.seek(0)
+        child = subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    watch = _Watch(child.pid, seconds, memory_gb, stop)
+    try:
+        output, limit = _read(child, watch)
+    except BaseException:
+        watch.kill()
+        child.wait()
+        raise
+    if limit:
+        watch.kill()
+    _, status, usage = os.wait4(child.pid, 0)  # `Popen.wait` would discard the CPU time
+    child.returncode = os.waitstatus_to_exitcode(status)
+    spent = max(usage.ru_utime + usage.ru_stime, watch.spent)
+    if not limit and spent > seconds and child.returncode >= 0:
+        limit = "time"  # it finished between two polls
+    return Finished(child.returncode, output.decode(errors="replace"), spent, limit)
+
+
+class _Watch:
+    """Follows a process and its descendants: schedules fork, and so does perf."""
+
+    def __init__(self, pid: int, seconds: float, memory_gb: float, stop: threading.Event | None):
+        self.spent = 0.0
+        self._pid, self._seconds, self._memory_gb, self._stop = pid, seconds, memory_gb, stop
+        self._progressed = time.monotonic()
+
+    def passed_limit(self) -> Limit | None:
+        if self._stop and self._stop.is_set():
+            raise ProverFailure("the run was stopped")
+        spent = memory = 0.0
+        for process in self._family():
+            with contextlib.suppress(psutil.Error):
+                spent += sum(process.cpu_times()[:4])
+                memory += process.memory_info().rss
+        if spent > self.spent:
+            self.spent, self._progressed = spent, time.monotonic()
+        elif time.monotonic() > self._progressed + STALL_SECONDS:
+            raise ProverFailure(f"the prover hung: it used no CPU for {STALL_SECONDS:g} s")
+        return "time" if spent > self._seconds else "memory" if memory > self._memory_gb * 1e9 else None
+
+    def kill(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            psutil.Process(self._pid).suspend()  # so that it forks no more
+        for process in self._family():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+    def _family(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(self._pid)
+            return [process, *process.children(recursive=True)]
+        return []
+
+
+def _read(child: subprocess.Popen[bytes], watch: _Watch) -> tuple[bytearray, Limit | None]:
+    assert child.stdout
+    output, due = bytearray(), time.monotonic() + POLL_SECONDS
+    with child.stdout as pipe, selectors.DefaultSelector() as selector:
+        selector.register(pipe, selectors.EVENT_READ)
+        while len(output) <= MAX_OUTPUT_BYTES:
+            if selector.select(POLL_SECONDS):
+                if not (chunk := os.read(pipe.fileno(), 1 << 16)):
+                    return output, None
+                output += chunk
+            if time.monotonic() >= due:
+                if limit := watch.passed_limit():
+                    return output, limit
+                due = time.monotonic() + POLL_SECONDS
+    return output, "memory"

@@ -1,0 +1,1 @@
+"""Vampire and E behind one protocol."""

@@ -1,0 +1,88 @@
+"""What differs between provers: the arguments for each job, and how to read the output."""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from vampire_bridge.clauses import Clause, ClauseSet, canonical
+from vampire_bridge.process import Finished
+
+_CNF = re.compile(r"^cnf\((\w+), ?(\w+),\s*(.*)\)\.$", re.MULTILINE)
+
+
+class Status(StrEnum):
+    """Named as in the SZS ontology."""
+
+    PROVED = "Unsatisfiable"
+    SATISFIABLE = "Satisfiable"
+    TIMEOUT = "Timeout"
+    MEMORY_OUT = "MemoryOut"
+    GAVE_UP = "GaveUp"
+
+    @property
+    def solved(self) -> bool:
+        return self in (Status.PROVED, Status.SATISFIABLE)
+
+
+class Call(NamedTuple):
+    arguments: list[str]
+    text: str
+
+
+class Dialect(Protocol):
+    name: str
+
+    def clausify(self, text: str) -> Call: ...
+
+    def infer(self, clauses: Sequence[Clause]) -> Call: ...
+
+    def prove(self, clauses: ClauseSet, *, proof: bool) -> Call:
+        """A deterministic search that favours the selected clauses."""
+
+    def schedule(self, text: str, seconds: float) -> Call:
+        """The prover's own automatic schedule, on one core."""
+
+    def backstop(self, seconds: float) -> list[str]:
+        """Arguments for a limit well past `seconds`, which ends a prover whose parent was killed."""
+
+    def check(self, run: Finished) -> None:
+        """Raises `Rejected` for a parse error and `ProverFailure` for a crash."""
+
+    def read_clauses(self, output: str) -> list[tuple[str, Clause]]:
+        """The result of `clausify` in the problem's order, each clause with its role."""
+
+    def read_inferences(self, output: str) -> list[str]:
+        """As they were printed. They may repeat each other, and the clauses given."""
+
+    def read_status(self, output: str) -> Status | None: ...
+
+    def read_clause_count(self, output: str) -> int | None: ...
+
+
+def printed_clauses(output: str) -> list[tuple[str, str, str]]:
+    """The name, role and text of each clause that is printed on a line of its own, without annotations."""
+    return [(name, role, text[1:-1] if text[0] == "(" else text) for name, role, text in _CNF.findall(output)]
+
+
+def with_roles(printed: Sequence[tuple[str, str, str]]) -> list[tuple[str, Clause]]:
+    return [(role, canonical(text)) for _, role, text in printed]
+
+
+def szs_status(output: str) -> Status | None:
+    """An answer outranks the rest: a schedule prints a status for each strategy that failed before it."""
+    said = set(re.findall(r"^[%#]+ SZS status (\w+)", output, re.MULTILINE))
+    if said & {"Theorem", "Unsatisfiable", "ContradictoryAxioms"}:
+        return Status.PROVED
+    if said & {"Satisfiable", "CounterSatisfiable"}:
+        return Status.SATISFIABLE
+    return Status.GAVE_UP if "GaveUp" in said else None
+
+
+def number_after(pattern: str, output: str) -> int | None:
+    found = re.search(pattern + r"(\d+)", output, re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+def tail(run: Finished) -> str:
+    return " ".join(run.output.split())[-300:]

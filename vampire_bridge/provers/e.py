@@ -1,0 +1,63 @@
+"""E 2.6."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from vampire_bridge.clauses import Clause, ClauseSet, statements
+from vampire_bridge.errors import ProverFailure, Rejected
+from vampire_bridge.process import Finished
+from vampire_bridge.provers import dialect
+from vampire_bridge.provers.dialect import Call, Status
+
+_CALCULUS = ["-s", "--tstp-format", "-tKBO6", "-WSelectComplexG"]
+_HEURISTIC = "-H(1*FIFOWeight(PreferWatchlist),4*Clauseweight(PreferWatchlist,1,1,1))"
+_SYNTAX_ERROR = 3
+_ORDERLY_EXITS = (0, 1, 7, 8, 9, 10)  # a proof, a saturation, two kinds of limit, two ways of giving up
+
+
+class E:
+    name = "e"
+
+    def clausify(self, text: str) -> Call:
+        return Call(["--cnf", "--no-preprocessing", "--no-eq-unfolding", "-s", "--tstp-format"], text)
+
+    def infer(self, clauses: Sequence[Clause]) -> Call:
+        # E simplifies what it processes, so the processed clauses (eig) hold inferences too.
+        once = ["--prefer-initial-clauses", "-H(1*FIFOWeight(ConstPrio))", "-C", str(len(clauses))]
+        arguments = [*_CALCULUS, "--no-preprocessing", *once, "--print-saturated=eigEIG"]
+        return Call(arguments, statements("given", "axiom", clauses))
+
+    def prove(self, clauses: ClauseSet, *, proof: bool) -> Call:
+        arguments = [*_CALCULUS, "--print-statistics", _HEURISTIC, *(["--proof-object"] if proof else [])]
+        if clauses.first:  # E stops at once on an empty watchlist
+            arguments += ["--static-watchlist", "--no-watchlist-simplification"]
+        return Call(arguments, clauses.tptp() + statements("watched", "watchlist", clauses.first))
+
+    def schedule(self, text: str, seconds: float) -> Call:
+        return Call(["-s", "--tstp-format", "--auto-schedule", f"--cpu-limit={math.ceil(seconds)}"], text)
+
+    def backstop(self, seconds: float) -> list[str]:
+        return [f"--cpu-limit={math.ceil(2 * seconds) + 10}"]
+
+    def check(self, run: Finished) -> None:
+        if run.code == _SYNTAX_ERROR:
+            cause = re.sub(r"^eprover: <stdin>:\d+:\(Column \d+\):", "", run.output.strip())
+            raise Rejected(f"E cannot parse it: {cause[:300]}", dialect.number_after("<stdin>:", run.output))
+        if run.code not in _ORDERLY_EXITS:
+            raise ProverFailure(f"E ended with status {run.code}: {dialect.tail(run)}")
+
+    def read_clauses(self, output: str) -> list[tuple[str, Clause]]:
+        printed = dialect.printed_clauses(output)  # grouped by kind, but numbered in order
+        return dialect.with_roles(sorted(printed, key=lambda clause: int(clause[0].rpartition("_")[2])))
+
+    def read_inferences(self, output: str) -> list[str]:
+        return [text for _, _, text in dialect.printed_clauses(output)]
+
+    def read_status(self, output: str) -> Status | None:
+        status = dialect.szs_status(output)
+        out_of_time = "Resource limit exceeded (time)" in output
+        return Status.TIMEOUT if out_of_time and not (status and status.solved) else status
+
+    def read_clause_count(self, output: str) -> int | None:
+        return dialect.number_after(r"^[%#] Generated clauses +: ", output)

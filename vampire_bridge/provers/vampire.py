@@ -1,0 +1,64 @@
+"""Vampire 5."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from vampire_bridge.clauses import Clause, ClauseSet, statements
+from vampire_bridge.errors import ProverFailure, Rejected
+from vampire_bridge.process import Finished
+from vampire_bridge.provers import dialect
+from vampire_bridge.provers.dialect import Call, Status
+
+_TPTP = ["--input_syntax", "tptp"]
+_DISCOUNT = [*_TPTP, "-av", "off", "-sa", "discount"]
+_KEEP_CLAUSES = ["-updr", "off", "-fde", "none"]
+_NO_SIMPLIFYING = ["-erd", "off", "-fs", "off", "-fsr", "off", "-fd", "off", "-bd", "off"]
+# Before 5.1 a proof names its premises only on request, and from then on the option is unknown.
+_PROOF = ["-p", "tptp", "--ignore_missing", "on", "--output_axiom_names", "on"]
+_NEW = re.compile(r"^\[SA\] new: \d+\. (.*) \[[^\[]*\]$", re.MULTILINE)
+_USER_ERROR = re.compile(r"User error|parse error", re.IGNORECASE)
+_POSITION = re.compile(r'parse error in "<stdin>", line \d+: | \(detected at or around line[^)]*\)')
+
+
+class Vampire:
+    name = "vampire"
+
+    def clausify(self, text: str) -> Call:
+        return Call([*_TPTP, "--mode", "clausify", *_KEEP_CLAUSES], text)
+
+    def infer(self, clauses: Sequence[Clause]) -> Call:
+        once = ["-awr", "1:0", "-al", str(len(clauses)), "--show_new", "on", "-p", "off"]
+        return Call(
+            [*_DISCOUNT, *_KEEP_CLAUSES, *_NO_SIMPLIFYING, *once], statements("given", "axiom", clauses)
+        )
+
+    def prove(self, clauses: ClauseSet, *, proof: bool) -> Call:
+        return Call([*_DISCOUNT, "-stat", "full", *(_PROOF if proof else ["-p", "off"])], clauses.tptp())
+
+    def schedule(self, text: str, seconds: float) -> Call:
+        return Call([*_TPTP, "--mode", "casc", "--cores", "1", "-p", "off", *self.backstop(seconds)], text)
+
+    def backstop(self, seconds: float) -> list[str]:
+        return ["-t", str(math.ceil(20 * seconds) + 60)]  # Vampire's limit is on the wall clock
+
+    def check(self, run: Finished) -> None:
+        if run.code == 4 and _USER_ERROR.search(run.output):
+            cause = _POSITION.sub("", dialect.tail(run))
+            raise Rejected(f"Vampire cannot parse it: {cause}", dialect.number_after("line ", run.output))
+        if run.code not in (0, 1):
+            raise ProverFailure(f"Vampire ended with status {run.code}: {dialect.tail(run)}")
+
+    def read_clauses(self, output: str) -> list[tuple[str, Clause]]:
+        return dialect.with_roles(dialect.printed_clauses(re.sub(r",\n\s+", ", ", output)))
+
+    def read_inferences(self, output: str) -> list[str]:
+        return _NEW.findall(output)
+
+    def read_status(self, output: str) -> Status | None:
+        if status := dialect.szs_status(output):
+            return status
+        return Status.TIMEOUT if "Time limit reached" in output else None
+
+    def read_clause_count(self, output: str) -> int | None:
+        return dialect.number_after(r"^% Clauses +\|(?: +\d+ \|)? +", output)
