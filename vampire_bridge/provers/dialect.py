@@ -52,8 +52,8 @@ class Dialect(Protocol):
     def read_clauses(self, output: str) -> list[tuple[str, Clause]]:
         """The result of `clausify` in the problem's order, each clause with its role."""
 
-    def read_inferences(self, output: str) -> list[str]:
-        """As they were printed. They may repeat each other, and the clauses given."""
+    def read_inferences(self, output: str) -> list[str] | None:
+        """As printed, so they may repeat each other and the clauses given. None if the output is cut short."""
 
     def read_status(self, output: str) -> Status | None: ...
 

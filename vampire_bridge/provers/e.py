@@ -51,8 +51,8 @@ class E:
         printed = dialect.printed_clauses(output)  # grouped by kind, but numbered in order
         return dialect.with_roles(sorted(printed, key=lambda clause: int(clause[0].rpartition("_")[2])))
 
-    def read_inferences(self, output: str) -> list[str]:
-        return [text for _, _, text in dialect.printed_clauses(output)]
+    def read_inferences(self, output: str) -> list[str] | None:
+        return [text for _, _, text in dialect.printed_clauses(output)] if "SZS status" in output else None
 
     def read_status(self, output: str) -> Status | None:
         status = dialect.szs_status(output)

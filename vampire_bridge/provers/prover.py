@@ -71,12 +71,15 @@ class Prover:
         if run.limit:
             log.warning("Inferring from %d clauses passed the %s limit", len(clauses.first), run.limit)
             return ()
-        found = self.dialect.read_inferences(run.output)
+        if (found := self.dialect.read_inferences(run.output)) is None:
+            raise ProverFailure(f"{self.version} ended with status {run.code} while inferring: {tail(run)}")
         new = smallest_new(found, clauses.first + clauses.axioms, caps.max_symbols)
         return tuple(itertools.islice(new, caps.max_inferences))
 
     def prove(self, clauses: ClauseSet, seconds: float, proof: bool = False) -> Run:
         """The deterministic search, selected clauses first."""
+        if clauses == ClauseSet():  # all that is left of a problem of tautologies; E would give up
+            return Run(Status.SATISFIABLE, 0.0, 0)
         finished = self._run(self.dialect.prove(clauses, proof=proof), seconds, self.meter)
         run = self._outcome(finished)
         if not run.status.solved:

@@ -48,17 +48,17 @@ class Vampire:
             raise Rejected(f"Vampire cannot parse it: {cause}", dialect.number_after("line ", run.output))
         if run.code not in (0, 1):
             raise ProverFailure(f"Vampire ended with status {run.code}: {dialect.tail(run)}")
+        if run.code == 1 and "Time limit reached" in run.output:  # only the backstop does that
+            raise ProverFailure("Vampire ran out of wall time before CPU time: the machine is overloaded")
 
     def read_clauses(self, output: str) -> list[tuple[str, Clause]]:
         return dialect.with_roles(dialect.printed_clauses(re.sub(r",\n\s+", ", ", output)))
 
-    def read_inferences(self, output: str) -> list[str]:
-        return _NEW.findall(output)
+    def read_inferences(self, output: str) -> list[str] | None:
+        return _NEW.findall(output) if "Termination reason" in output else None
 
     def read_status(self, output: str) -> Status | None:
-        if status := dialect.szs_status(output):
-            return status
-        return Status.TIMEOUT if "Time limit reached" in output else None
+        return dialect.szs_status(output)
 
     def read_clause_count(self, output: str) -> int | None:
         return dialect.number_after(r"^% Clauses +\|(?: +\d+ \|)? +", output)

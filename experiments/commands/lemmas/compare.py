@@ -47,7 +47,11 @@ def execute(options: Options) -> Comparison:
                 for name in dict.fromkeys(row["problem"] for row in rows)
             }
             together, ratio = efforts.summarise(rows), efforts.ratio_of_medians(rows)
-            summary = {"prover": prover.version, "effort": prover.meter.name, "problems": each}
+            summary: dict[str, Any] = {
+                "prover": prover.version,
+                "effort": prover.meter.name,
+                "problems": each,
+            }
             summary |= {"all": together, "learned_over_random": ratio}
             table = efforts.table(each | {"(all)": together} if len(each) > 1 else each)
             results.publish(options.out, summary, table)
