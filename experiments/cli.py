@@ -53,6 +53,7 @@ def _dispatch(program: str, package: str, commands: dict[str, str], arguments: S
 
 def run(kind: type, work: Callable[[Any], None], program: str, arguments: Sequence[str]) -> int:
     """Parses the arguments as `kind` and does the work. Status 2 means bad input, and 1 any other failure."""
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     _set_up_logging()
     try:
         work(options.parse(kind, program, arguments))

@@ -32,7 +32,7 @@ def hub_splits(name: str) -> Iterator[tuple[str, Iterator[tuple[int, Row]]]]:
         import datasets
     except ImportError:
         raise BadInput(
-            f"{not_local}. To read it as a Hugging Face data set, run: pip install 'plpo-jax[datasets]'"
+            f"{not_local}. To read it as a Hugging Face data set, run: pip install datasets"
         ) from None
     repository, _, config = name.partition(":")
     try:

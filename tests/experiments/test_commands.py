@@ -40,6 +40,14 @@ def test_verify_prints_a_verdict_for_each_row_in_order(plpo):
     ]
 
 
+def test_output_is_utf_8_in_any_locale(tmp_path):
+    (tmp_path / "a.jsonl").write_text(
+        json.dumps({"id": "ℕ", "statement": "example : True := by", "response": ""})
+    )
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert json.loads(toy.finish(toy.start("verify", tmp_path / "a.jsonl", **ascii_only)))["id"] == "ℕ"
+
+
 def test_repair_prints_whole_theorems_that_verify(plpo, pool):
     path = CASES / "repair_cases.jsonl"
     repairs = [
