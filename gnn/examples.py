@@ -25,19 +25,26 @@ def boltzmann(values: Sequence[float], tau: float) -> Float[np.ndarray, " action
     return (weights / weights.sum()).astype(np.float32)
 
 
-def example(sample: Sample, tau: float) -> Example:
-    return Example(encode(sample.state), boltzmann(sample.values, tau))
+def from_samples(samples: Iterable[Sample], settings: Training) -> list[Example]:
+    """With emphasis, the few states near the root, which every episode meets, outweigh the many leaves."""
+    examples = []
+    for state, values, support in samples:
+        examples += [Example(encode(state), boltzmann(values, settings.tau))] * round(
+            support**settings.emphasis
+        )
+    return examples
 
 
 def split(dataset: Sequence[Searched], settings: Training) -> tuple[list[Sample], list[Sample]]:
-    """Training and validation samples. No problem is in both, unless there is only one."""
-    groups = [list(searched.tree.samples()) for searched in dataset]
+    """Training and validation samples. No problem is in both, unless there is only one: it gives up leaves."""
+    groups, kept = [list(searched.tree.samples()) for searched in dataset], []
     if len(groups) == 1:
-        groups = [[sample] for sample in groups[0]]
-    require(len(groups) > 1, "training needs at least two samples; collect more")
+        kept = [sample for sample in groups[0] if sample.support > 1]
+        groups = [[sample] for sample in groups[0] if sample.support == 1]
+    require(len(groups) + len(kept) > 1 and groups, "training needs at least two samples; collect more")
     order = np.random.default_rng(settings.seed).permutation(len(groups))
-    held = min(max(round(settings.validation_share * len(groups)), 1), len(groups) - 1)
-    return [s for i in order[held:] for s in groups[i]], [s for i in order[:held] for s in groups[i]]
+    held = max(min(round(settings.validation_share * len(groups)), len(groups) - 1), 1)
+    return kept + [s for i in order[held:] for s in groups[i]], [s for i in order[:held] for s in groups[i]]
 
 
 def deal(examples: Iterable[Example], settings: Training) -> Iterator[list[Example]]:

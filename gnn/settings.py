@@ -27,6 +27,8 @@ class Shape:
 class Training:
     tau: float = 5.0
     """A sample's target is softmax(tau x values)."""
+    emphasis: float = 0.0
+    """A sample that rests on n expansions counts n to this power times. The paper counts each once."""
     optimiser: Literal["sgd", "adam"] = "sgd"
     """The paper's SGD has Nesterov momentum. Adam needs far fewer updates."""
     momentum: float = 0.95
@@ -40,7 +42,7 @@ class Training:
     max_batch_nodes: int = 131_072
     """A batch of large graphs ends early at this many nodes, which bounds the memory."""
     validation_share: float = 0.1
-    """Of the problems, or of the samples if there is only one problem."""
+    """Of the problems, or of the leaves if there is only one problem."""
     seed: int = 0
     epochs: int = placement(200)
     """Most passes over the samples."""
@@ -49,7 +51,8 @@ class Training:
 
     def __post_init__(self) -> None:
         require_positive(self, "tau max_learning_rate cycle batch_size max_batch_nodes epochs patience")
-        require_positive(self, "momentum l2 min_learning_rate seed", or_zero=True)
+        require_positive(self, "emphasis momentum l2 min_learning_rate seed", or_zero=True)
+        require(self.emphasis <= 1, "--emphasis must be at most 1")
         require(self.momentum < 1, "--momentum must be below 1")
         require(0 < self.validation_share < 1, "--validation-share must be between 0 and 1")
         require(

@@ -25,10 +25,9 @@ log = logging.getLogger(__name__)
 def train(dataset: Sequence[Searched], out: Path, shape: Shape, settings: Training) -> list[records.Row]:
     """Starts or resumes a run in a folder that the caller has claimed, and gives every epoch's metrics."""
     training, validation = (
-        [examples.example(sample, settings.tau) for sample in part]
-        for part in examples.split(dataset, settings)
+        examples.from_samples(part, settings) for part in examples.split(dataset, settings)
     )
-    log.info("Training on %d samples, and validating on %d", len(training), len(validation))
+    log.info("Training on %d examples, and validating on %d", len(training), len(validation))
     learner, uniform = Learner(shape, settings), _uniform_loss(validation)
     start = learner.start()
     epoch, state, best = checkpoints.restore(out, start) or Checkpoint(0, start, start.variables)

@@ -24,6 +24,8 @@ class Sample(NamedTuple):
     state: State
     values: tuple[float, ...]
     """One for each action."""
+    support: int
+    """The expansions that the values rest on: this node's, and those below it."""
 
 
 @dataclass(slots=True)
@@ -73,7 +75,7 @@ class Tree:
         while waiting:
             node = waiting.pop()
             if node.state and node.children:
-                yield Sample(node.state, tuple(child.value for child in node.children))
+                yield Sample(node.state, tuple(child.value for child in node.children), node.visits - 1)
                 waiting += node.children
 
     def _follow(self, path: Sequence[int]) -> tuple[list[Node], ClauseSet]:

@@ -200,7 +200,7 @@ def test_the_pilot(tmp_path):
 
 
 def test_church_numerals(tmp_path):
-    limits = "--easy-seconds 0.05 --run-seconds 0.05 --numerals 3 --episodes 1"
+    limits = "--easy-seconds 0.15 --run-seconds 0.15 --numerals 3 --episodes 1"
     script(church, f"--out {tmp_path} {SEARCH} {NETWORK} {limits}")
     trained_on = json.loads((tmp_path / "policy/problems.json").read_text()).values()
     assert all(name.startswith("church-2-") for name in trained_on)

@@ -52,7 +52,14 @@ def test_validation_is_split_by_problem():
     parts = examples.split(DATASET, Training(validation_share=0.25))
     trained, held = ({sample.state.clauses.conjecture for sample in part} for part in parts)
     assert (len(trained), len(held), trained & held) == (9, 3, set())
-    assert list(map(len, examples.split(DATASET[:1], Training()))) == [1, 1]
+    [root], [leaf] = examples.split(DATASET[:1], Training())
+    assert (root.support, leaf.support) == (2, 1)
+
+
+def test_emphasis_repeats_the_samples_that_rest_on_more_expansions():
+    for emphasis, actions in {0: [3, 2], 1: [3, 3, 2]}.items():
+        repeated = examples.from_samples(DATASET[0].tree.samples(), Training(emphasis=emphasis))
+        assert [len(example.target) for example in repeated] == actions
 
 
 def test_it_learns_and_a_resume_changes_nothing(train, learner, tmp_path):

@@ -21,7 +21,7 @@ class Options(Pipeline):
     """For each problem and policy."""
 
     def presets(self) -> dict[str, Any]:
-        return TINY | {"expansions": 40, "exploration": 0.3, "max_inferences": 16, "steps": 8, "epochs": 30}
+        return TINY | {"expansions": 40, "exploration": 0.3, "max_inferences": 16, "steps": 8, "epochs": 12}
 
 
 def run(options: Options) -> None:

@@ -15,6 +15,8 @@ TINY = {
     "modules": 4,
     "channels": 32,
     "hidden": 128,
+    "tau": 10,
+    "emphasis": 0.75,
     "optimiser": "adam",
     "min_learning_rate": 5e-4,
     "max_learning_rate": 5e-3,
