@@ -57,7 +57,7 @@ def collect(
 
 def read_dataset(folder: Path) -> list[Searched]:
     """The problems that have samples. A collection that is still going gives what it has so far."""
-    paths = [path for path in sorted((folder / TREES).glob("*.jsonl")) if path.stat().st_size]
+    paths = [path for path in sorted((folder / TREES).glob("*.jsonl")) if b"\n" in path.read_bytes()]
     return [searched for searched in map(read_tree, paths) if searched.tree.root.children]
 
 

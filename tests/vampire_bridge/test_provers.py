@@ -173,6 +173,10 @@ def test_a_missing_prover_or_meter_is_named(tmp_path, monkeypatch):
         open_prover(ProverSettings(vampire=e))
     with pytest.raises(BadInput, match="named by --vampire"):
         open_prover(ProverSettings(vampire=tmp_path / "absent"))
+    (tmp_path / "old").write_text("#!/bin/sh\necho Vampire 4.9")
+    (tmp_path / "old").chmod(0o755)
+    with pytest.raises(BadInput, match="give Vampire 5"):
+        open_prover(ProverSettings(vampire=tmp_path / "old"))
     monkeypatch.setenv("PATH", str(tmp_path))
     for variable in ("PLPO_VAMPIRE", "PLPO_EPROVER"):
         monkeypatch.delenv(variable, raising=False)

@@ -29,6 +29,8 @@ def open_prover(settings: ProverSettings) -> Prover:
     names = list(_KINDS) if settings.prover == "auto" else [settings.prover]
     for name in names:
         if prover := _find(name, settings):
+            if re.match(r"Vampire [0-4]\.", prover.version):  # its statistics have another form
+                raise BadInput(f"{prover.executable} is {prover.version}; give Vampire 5, or --prover e")
             return prover
     raise BadInput(f"no prover was found: {'; or '.join(_ADVICE[name] for name in names)}")
 
