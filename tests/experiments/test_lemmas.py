@@ -79,6 +79,17 @@ def test_table_2_trains_on_the_easy_problems_and_tests_on_the_rest(table):
     assert (table / "eval/solved.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_report_covers_lemma_runs_and_one_in_progress(table, tmp_path):
+    shutil.copytree(table, tmp_path / "table")
+    unfinished = shutil.ignore_patterns("summary.json", "table.md", "*.png")
+    shutil.copytree(table / "eval", tmp_path / "going", ignore=unfinished)
+    assert cli.main(["report", str(tmp_path), "--out", str(tmp_path / "report")]) == 0
+    page = (tmp_path / "report/index.html").read_text()
+    for text in ("learned portfolio", "3 problems", "not finished", "data:image/png"):
+        assert text in page
+    assert (tmp_path / "report/plots/lemma-policies.pdf").exists()
+
+
 def test_problems_that_training_saw_are_never_tested(plpo, table):
     shutil.copy("problems/two.p", "renamed.p")
     command = f"eval renamed.p --policy {table}/policy --out seen --easy-seconds 1e-9"
