@@ -290,7 +290,7 @@ def test_a_data_set_name_goes_to_the_loader(requests, source, asked):
 
 def test_a_data_set_name_without_the_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "datasets", None)
-    with pytest.raises(BadInput, match=r"no such file or folder.*plpo-jax\[datasets\]"):
+    with pytest.raises(BadInput, match=r"no such file or folder.*pip install datasets"):
         read_problems("owner/name")
 
 
