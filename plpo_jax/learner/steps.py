@@ -53,12 +53,10 @@ class Steps:
         whole, trained = sharding.layout(mesh), sharding.layouts(mesh, self.described)
         shapes = jax.tree.map(lambda weight: jax.ShapeDtypeStruct(weight.shape, jnp.float32), self.described)
         self.state_shapes = jax.eval_shape(self._start, shapes)
-        moments = optax.tree_map_params(
-            self._optimiser,
-            lambda _, s: s,
+        moments = jax.tree.map(
+            lambda part: trained if isinstance(part, dict) else whole,
             self.state_shapes.optimiser,
-            trained,
-            transform_non_params=lambda _: whole,
+            is_leaf=lambda part: isinstance(part, dict),
         )
         self.state_layout = State(trained, moments, whole)
         rows, unpacked = packing.empty(self.shape)
