@@ -1,4 +1,4 @@
-"""Both back ends. The REPL's tests need a built checkout of it, named by $PLPO_TEST_REPL."""
+"""Fixtures. The REPL's tests need a built checkout of it, named by $PLPO_TEST_REPL."""
 
 import contextlib
 import os
@@ -34,3 +34,12 @@ def lean_with(lean) -> Iterator[Callable[..., LeanPool]]:
         yield lambda **changes: pools.enter_context(
             LeanPool(replace(lean.settings, lean_workers=1, **changes))
         )
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="rows.jsonl"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save

@@ -1,13 +1,12 @@
-"""Formats, columns, splits and refusals."""
+"""Problem files: formats, columns, splits and refusals."""
 
 import json
 import pickle
 import re
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow
@@ -16,32 +15,13 @@ from pyarrow import parquet
 
 from lean_bridge.errors import BadInput
 from lean_bridge.problem import Problem
-from lean_bridge.reading import given_id, read_attempts, read_problems, text_files, write_problems
+from lean_bridge.reading import read_attempts, read_problems, text_files, write_problems
 from lean_bridge.reading.store import BLOCK_ROWS
+from tests.lean_bridge.rows import HEADER, PROBLEMS, PROOF, ROWS, STATEMENT, lines
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "data" / "lean"
-HEADER, STATEMENT = "import Mathlib\n\n", "theorem t (n : ℕ) : n ≤ n := by"
-PROOF = f"{STATEMENT}\n  omega"
-PROBLEMS = [
-    Problem("a", HEADER, STATEMENT, "Is 𝑛\u2028at most itself?", PROOF, "valid"),
-    Problem("b", "", "lemma u : True := by", split="test"),
-]
-ROWS = [asdict(problem) for problem in PROBLEMS]
 GOOD = json.dumps(ROWS[0])
-
-
-def lines(rows):
-    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="rows.jsonl"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return save
 
 
 @pytest.mark.parametrize(
@@ -239,73 +219,6 @@ def test_sources_of_the_wrong_kind(saved, tmp_path):
         read_problems("")
 
 
-@pytest.fixture
-def requests(monkeypatch, tmp_path):
-    """What a stand-in for `datasets` is asked to load. It finds nothing."""
-    asked = []
-
-    def load_dataset(*arguments):
-        asked.append(arguments)
-        raise ConnectionError("offline")
-
-    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "data").mkdir()
-    return asked
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "a.jsonl",
-        "problems",
-        "dta/a.jsonl",
-        "dta/a.jsnl",
-        "data/tset",
-        "./dta/set",
-        "a/b/c",
-        "~/no/such",
-        Path("a/b"),
-    ],
-)
-def test_a_mistyped_path_is_missing_and_is_not_looked_up(requests, source):
-    with pytest.raises(BadInput, match=r": no such file or folder$"):
-        read_problems(source)
-    assert requests == []
-
-
-@pytest.mark.parametrize(
-    ("source", "asked"),
-    [
-        ("AI-MO/Set-v1.5", ("AI-MO/Set-v1.5", None)),
-        ("a/b:lite", ("a/b", "lite")),
-        ("hf:data/b.c", ("data/b.c", None)),
-    ],
-)
-def test_a_data_set_name_goes_to_the_loader(requests, source, asked):
-    with pytest.raises(BadInput, match="did not load as a Hugging Face data set: offline"):
-        read_problems(source)
-    assert requests == [asked]
-
-
-def test_a_data_set_name_without_the_extra_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "datasets", None)
-    with pytest.raises(BadInput, match=r"no such file or folder.*pip install datasets"):
-        read_problems("owner/name")
-
-
-def test_the_real_loader_on_a_local_data_set(tmp_path, monkeypatch):
-    datasets = pytest.importorskip("datasets")
-    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    (tmp_path / "set").mkdir()
-    (tmp_path / "set" / "train.jsonl").write_text(lines([ROWS[0] | {"other": [1]}]), "utf-8")
-    (tmp_path / "set" / "test.jsonl").write_text(lines([ROWS[1] | {"split": "", "other": [2]}]), "utf-8")
-    assert list(read_problems(f"hf:{tmp_path / 'set'}")) == PROBLEMS
-    assert list(read_problems(f"hf:{tmp_path / 'set'}", "test")) == PROBLEMS[1:]
-
-
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the public data is not here")
 @pytest.mark.parametrize(("name", "count"), [("minif2f", 488), ("minif2f_core", 130), ("verina_core", 172)])
 def test_public_data_loads_as_it_is_and_with_its_header_inside(saved, name, count):
@@ -315,38 +228,6 @@ def test_public_data_loads_as_it_is_and_with_its_header_inside(saved, name, coun
     for path in SHARED / f"{name}.jsonl", inside:
         assert [(problem.header, problem.statement) for problem in read_problems(path)] == expected
     assert len(expected) == count
-
-
-def test_attempts_are_taken_as_given(saved):
-    rows = [
-        {"id": "x", "header": "open Nat", "statement": "example : True := by ", "response": " text\r\n"},
-        {"Statement": STATEMENT, "Response": "", "header": None},
-    ]
-    assert read_attempts(saved("\ufeff" + lines(rows))) == [
-        (Problem("x", "open Nat\n", "example : True := by "), " text\r\n"),
-        (Problem("2", "", STATEMENT), ""),
-    ]
-    assert read_attempts(saved("\n")) == []
-
-
-@pytest.mark.parametrize("identifier", ["7", 7, 0.5, None, False, ["a", 1]])
-def test_an_attempt_s_id_comes_back_as_it_was_given(saved, identifier):
-    [(problem, _)] = read_attempts(saved(lines([{"id": identifier, "statement": STATEMENT, "response": ""}])))
-    assert isinstance(problem.id, str)
-    assert json.dumps(given_id(pickle.loads(pickle.dumps(problem)))) == json.dumps(identifier)
-
-
-@pytest.mark.parametrize(
-    ("row", "cause"),
-    [
-        ({"statement": STATEMENT, "answer": ""}, "no column named response; the row has statement, answer"),
-        ({"statement": STATEMENT, "response": None}, "`response` must be text, not None"),
-        ({"statement": "", "response": ""}, "the statement is empty"),
-    ],
-)
-def test_a_malformed_attempt_is_reported(saved, row, cause):
-    with pytest.raises(BadInput, match=rf"rows\.jsonl, line 2: {cause}"):
-        read_attempts(saved("\n" + lines([row])))
 
 
 def test_reading_a_small_file_imports_nothing_heavy(saved):
