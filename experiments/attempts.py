@@ -15,6 +15,8 @@ from lean_bridge.reading import read_attempts
 from lean_bridge.reading.attempts import given_id
 from lean_bridge.settings import LeanSettings
 from plpo_jax import progress
+from plpo_jax.cluster.connection import connect
+from plpo_jax.settings import RaySettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,10 +24,15 @@ class AttemptFile:
     file: tyro.conf.Positional[Path]
     """JSON Lines with id, header, statement and response."""
     lean: LeanSettings = LeanSettings()
+    cluster: RaySettings = RaySettings()
 
     def print_each(self, title: str, judge: Callable[[LeanPool, Problem, str], dict[str, Any]]) -> None:
         attempts = read_attempts(self.file)
-        with LeanPool(self.lean) as pool, progress.bar(title, len(attempts), keep=False) as advance:
+        with (
+            connect(self.cluster) as cluster,
+            LeanPool(self.lean, cluster.spread if cluster else None) as pool,
+            progress.bar(title, len(attempts), keep=False) as advance,
+        ):
             threads = ThreadPoolExecutor(pool.size)
             try:
                 results = threads.map(lambda attempt: judge(pool, *attempt), attempts)

@@ -11,6 +11,7 @@ from experiments import options
 from lean_bridge.errors import BadInput, LeanFailure
 from plpo_jax.errors import RunStopped, UsageError
 from plpo_jax.progress import console
+from plpo_jax.termination import Terminated, Termination
 from vampire_bridge import errors as proving
 
 COMMANDS = {
@@ -55,8 +56,10 @@ def run(kind: type, work: Callable[[Any], None], program: str, arguments: Sequen
     """Parses the arguments as `kind` and does the work. Status 2 means bad input, and 1 any other failure."""
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     _set_up_logging()
+    termination = Termination()
     try:
-        work(options.parse(kind, program, arguments))
+        with termination.listening(), termination.allowed():
+            work(options.parse(kind, program, arguments))
     except (UsageError, BadInput, proving.BadInput) as error:
         return _fail(error, 2)
     except (
@@ -73,6 +76,8 @@ def run(kind: type, work: Callable[[Any], None], program: str, arguments: Sequen
         return _fail(error, 1)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
+    except Terminated as notice:
+        return _fail(": ".join(["terminated", *notice.args]), 143)
     return 0
 
 

@@ -1,8 +1,8 @@
 """The options that `sft`, `train` and `eval` share, and opening what they name."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,13 +10,16 @@ from lean_bridge.problem import Problem
 from lean_bridge.reading import read_problems
 from lean_bridge.settings import LeanSettings
 from plpo_jax import plugins
+from plpo_jax.cluster.connection import connect
 from plpo_jax.errors import UsageError, require
 from plpo_jax.proving.settings import Prompting
-from plpo_jax.settings import Devices, Limits
+from plpo_jax.rollout.vllm import gpus
+from plpo_jax.settings import Devices, Limits, RaySettings, VllmSettings
 from plpo_jax.task import Prompt, Task
 
 if TYPE_CHECKING:
     from plpo_jax.models.hugging_face import Model
+    from plpo_jax.rollout.vllm.sampler import Vllm
     from plpo_jax.runs.identity import Description
 
 
@@ -54,36 +57,51 @@ class Inputs(Configurable):
 class TaskInputs(Inputs):
     task: str | None = None
     """Your own task in place of Lean, as package:Class. It is given --problems, if that is set."""
+    cluster: RaySettings = RaySettings()
+    serving: VllmSettings = VllmSettings()
 
     @contextmanager
     def open(
         self, devices: Devices, limits: Limits, make: Callable[..., Task] | None = None, **options: Any
-    ) -> Iterator[tuple["Model", Task]]:
+    ) -> Iterator[tuple["Model", Task, "Vllm | None"]]:
         """`make` is `LeanTask` or a kind of it, and is given the options."""
-        if self.task:
-            model = self.open_model(devices)
-            with closing(self._own_task(self.task)) as task:
-                yield model, task
-            return
-
-        problems, model = self.read_problems(), self.open_model(devices)
+        problems = () if self.task else self.read_problems()
+        where = self.cluster.ray or ("local" if self.serving.vllm_servers else None)
+        require(
+            not (where == "local" and self.serving.vllm_servers and devices.distributed),
+            "with --distributed, vLLM needs hosts of its own: give --ray ADDRESS or --vllm-urls",
+        )
+        spare = gpus.set_aside(self.serving) if where == "local" else []
+        model = self.open_model(devices)
 
         from lean_bridge.pool import LeanPool
         from plpo_jax import hosts
         from plpo_jax.proving.prompts import choose_format
         from plpo_jax.proving.task import LeanTask
+        from plpo_jax.rollout.vllm.sampler import Vllm
 
-        form = choose_format(self.prompting, has_chat_template=model.tokenizer.has_chat_template)
-        with LeanPool(self.lean) as pool:
+        with ExitStack() as stack:
+            own = stack.enter_context(closing(self._own_task(self.task))) if self.task else None
+            joined = replace(self.cluster, ray=where if hosts.is_leader() else None)
+            cluster = stack.enter_context(connect(joined, spare))
+            vllm = Vllm(self.serving, cluster) if self.serving.in_use else None
+            if own is not None:
+                yield model, own, vllm
+                return
+            form = choose_format(self.prompting, has_chat_template=model.tokenizer.has_chat_template)
+            pool = stack.enter_context(LeanPool(self.lean, cluster.spread if cluster else None))
             hosts.on_leader(lambda: pool.check_problem(problems[0]))  # a missing library stops the run here
-            yield model, (make or LeanTask)(problems, pool, form, fits=fitting(model, limits), **options)
+            yield (
+                model,
+                (make or LeanTask)(problems, pool, form, fits=fitting(model, limits), **options),
+                vllm,
+            )
 
     def describe(self, *settings: Any, **inputs: str | None) -> "Description":
         from plpo_jax.runs import identity
 
-        description = identity.describe(
-            *settings, self.prompting, self.lean, model=self.model, problems=self.problems, **inputs
-        )
+        groups = *settings, self.prompting, self.lean, self.cluster, self.serving
+        description = identity.describe(*groups, model=self.model, problems=self.problems, **inputs)
         description.experiment["task"] = self.task
         return description
 

@@ -28,6 +28,10 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
+def on_any(flag: bool) -> bool:
+    return bool(np.any(multihost_utils.process_allgather(np.array(flag))))
+
+
 def on_leader(work: Callable[[], T]) -> T:
     """Runs `work` on the leader, and gives every host its result or raises its error on all of them."""
     if jax.process_count() == 1:

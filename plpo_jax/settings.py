@@ -5,10 +5,12 @@ resume. Every other field defines the experiment.
 """
 
 import math
+import re
+import shlex
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from plpo_jax.errors import require
+from plpo_jax.errors import UsageError, require
 
 
 def placement(default: Any) -> Any:
@@ -68,8 +70,10 @@ class Objective(Numbers):
     """Weight of the KL divergence from the starting model."""
     baseline_rewards: Literal["original", "repaired"] = "original"
     """Which rewards of the other samples a baseline uses when some were repaired."""
+    mismatch_cap: float | None = None
+    """Weight a sample from vLLM by its probability under the trainer over that under vLLM, up to this."""
 
-    _positive = "k"
+    _positive = "k mismatch_cap"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +127,56 @@ class Devices(Numbers):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RaySettings(Numbers):
+    """Where the Lean workers, the provers and the vLLM servers run."""
+
+    ray: str | None = placement(None)
+    """local starts a Ray cluster on this machine, and HOST:PORT joins yours. None: no Ray, unless vLLM needs it."""
+    ray_wait_seconds: float = placement(120.0)
+    """How long to wait for an actor to get its resources, or to give a sign of life."""
+
+    _positive = "ray_wait_seconds"
+
+
+@dataclass(frozen=True, kw_only=True)
+class VllmSettings(Numbers):
+    """Sampling with vLLM. Without servers or URLs, JAX samples."""
+
+    vllm_servers: int = placement(0)
+    """Launch this many servers, as Ray actors."""
+    vllm_devices: int = placement(1)
+    """GPUs that share each launched server's matrix products."""
+    vllm_python: str | None = placement(None)
+    """The interpreter that has vLLM. None: this one."""
+    vllm_arguments: str = placement("")
+    """More flags for each launched server, as in --vllm-arguments="--enforce-eager"."""
+    vllm_urls: tuple[str, ...] = placement(())
+    """Running servers to use. Their weights are replaced."""
+    vllm_seconds: float = placement(900.0)
+    """The time allowed for one request, and for a server that you run to come back."""
+    vllm_tolerance: float = placement(0.1)
+    """The mean gap per token between a server's log-probs and the trainer's above which a sync has failed."""
+
+    _positive = "vllm_devices vllm_seconds vllm_tolerance"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for url in self.vllm_urls:
+            require(
+                re.fullmatch(r"https?://[^/\s]+/?", url),
+                f"--vllm-urls takes a server's root, such as http://127.0.0.1:8000, not {url!r}",
+            )
+        try:
+            shlex.split(self.vllm_arguments)
+        except ValueError as error:
+            raise UsageError(f"--vllm-arguments: {error}") from None
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.vllm_servers or self.vllm_urls)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Schedule(Numbers):
     """The RL loop."""
 
@@ -136,6 +190,8 @@ class Schedule(Numbers):
     minibatch: int = 8
     """Prompts per update."""
     temperature: float = 0.6
+    overlap: bool = False
+    """Sample and score the next batch during this one's update, so from a policy one iteration old."""
     entropy_share: float = 0.25
     """Share of the groups, drawn at random, on which entropy is measured."""
     holdout: int = 0

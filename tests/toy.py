@@ -90,9 +90,9 @@ class Letters(Task):
         return [Score(response.text.count("a") / max(1, len(response.text))) for response in responses]
 
 
-def start(*arguments, **environment):
+def start(*arguments, prefix=(), **environment):
     """`plpo ARGUMENTS` in a process of its own."""
-    command = [sys.executable, "-m", "experiments", *map(str, arguments)]
+    command = [*prefix, sys.executable, "-m", "experiments", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, cwd=ROOT, env=os.environ | environment, text=True, **pipes)
 
@@ -107,4 +107,7 @@ def finish(process):
 
 
 def without_times(rows):
-    return [{name: value for name, value in row.items() if not name.startswith("seconds/")} for row in rows]
+    return [
+        {name: value for name, value in row.items() if not name.startswith(("seconds", "idle/"))}
+        for row in rows
+    ]

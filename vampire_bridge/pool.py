@@ -6,14 +6,15 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from vampire_bridge.clauses import Clause, ClauseSet
 from vampire_bridge.errors import ProverFailure
 from vampire_bridge.problems import Problem
-from vampire_bridge.provers.discovery import open_prover
+from vampire_bridge.provers.discovery import open_prover, open_same
 from vampire_bridge.provers.prover import Prover, Run
 from vampire_bridge.settings import Caps, ProverSettings
 
@@ -28,12 +29,14 @@ Result = TypeVar("Result")
 class ProverPool:
     """Every method blocks, and may be called from any thread."""
 
-    def __init__(self, settings: ProverSettings, executor: Executor | None = None):
-        """With an executor the runs go there, as calls that can be pickled. The pool shuts it down."""
-        self.size = settings.prover_workers or _cores()
-        self._stop = threading.Event()
-        self.prover = replace(open_prover(settings), stop=None if executor else self._stop)
-        self._executor = executor or ThreadPoolExecutor(self.size)
+    def __init__(self, settings: ProverSettings, spread: Callable[..., Any] | None = None):
+        """`spread(make, count=, memory_gb=)` puts the runs elsewhere, as a Ray cluster's does."""
+        self._stop, prover = threading.Event(), open_prover(settings)
+        self.prover = replace(prover, stop=self._stop)
+        count, make = settings.prover_workers, partial(open_same, settings, prover)
+        self._remote = spread and spread(make, count=count, memory_gb=settings.prover_memory_gb)
+        self.size: int = self._remote.size if self._remote else count or _cores()
+        self._executor = ThreadPoolExecutor(self.size)
         self._cache = _Futures(CACHED_RUNS)
 
     def clausify(self, problem: Problem) -> ClauseSet:
@@ -67,6 +70,8 @@ class ProverPool:
     def close(self) -> None:
         """Ends every process. A call that is still in progress raises."""
         self._stop.set()
+        if self._remote:
+            self._remote.close()
         self._executor.shutdown(cancel_futures=True)
 
     def __enter__(self) -> Self:
@@ -79,10 +84,11 @@ class ProverPool:
         return self._cache.get((job.__name__, arguments), lambda: self._submit(job, *arguments))
 
     def _submit(self, job: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        return self._executor.submit(_retried, job, self.prover, *arguments)
+        call = self._remote.call if self._remote else lambda work, *rest: work(self.prover, *rest)
+        return self._executor.submit(call, _retried, job, *arguments)
 
 
-def _retried(job: Callable[..., Result], prover: Prover, *arguments: Any) -> Result:
+def _retried(prover: Prover, job: Callable[..., Result], *arguments: Any) -> Result:
     """A process may have been killed from outside. A second failure is raised."""
     try:
         return job(prover, *arguments)

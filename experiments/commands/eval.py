@@ -26,12 +26,9 @@ def run(options: Options) -> None:
 
 def execute(options: Options) -> dict[str, Any]:
     settings = options.evaluation
-    with options.open(settings.devices, settings.limits, repair="always" if settings.repair else "off") as (
-        model,
-        task,
-    ):
+    repair = "always" if settings.repair else "off"
+    with options.open(settings.devices, settings.limits, repair=repair) as (model, task, vllm):
         from plpo_jax.evaluation.evaluate import evaluate
 
-        return evaluate(
-            model, task, settings, options.out, options.describe(settings) if options.out else None
-        )
+        description = options.describe(settings) if options.out else None
+        return evaluate(model, task, settings, options.out, description, vllm)

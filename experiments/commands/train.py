@@ -41,12 +41,13 @@ def run(options: Options) -> None:
 def execute(options: Options) -> list[dict[str, Any]]:
     settings, refining = options.training, options.refining
     lean = {"repair": options.repairing.repair, "rewards": options.rewards}
-    with options.open(settings.devices, settings.limits, _refining_task(options), **lean) as (model, task):
+    inputs = options.open(settings.devices, settings.limits, _refining_task(options), **lean)
+    with inputs as (model, task, vllm):
         from plpo_jax.training.train import train
 
         groups = settings, options.rewards, options.repairing, refining
         description = options.describe(*groups, flawed_proofs=refining.flawed_proofs)
-        return train(model, task, options.out, settings, description)
+        return train(model, task, options.out, settings, description, vllm)
 
 
 def _refining_task(options: Options) -> Callable[..., Task] | None:

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from plpo_jax import progress
+from plpo_jax.cluster.connection import connect
 from plpo_jax.errors import require
+from plpo_jax.settings import RaySettings
 from vampire_bridge.clauses import ClauseSet
 from vampire_bridge.errors import Unsupported
 from vampire_bridge.pool import ProverPool
@@ -38,10 +40,14 @@ class Proving:
     """A TOML, JSON or YAML file of settings, named as the flags are. Flags override it."""
     provers: ProverSettings = ProverSettings()
     caps: Caps = Caps()
+    cluster: RaySettings = RaySettings()
 
     @contextmanager
     def open(self) -> Iterator[Rules]:
-        with ProverPool(self.provers) as pool:
+        with (
+            connect(self.cluster) as cluster,
+            ProverPool(self.provers, cluster.spread if cluster else None) as pool,
+        ):
             yield Rules(pool, self.caps)
 
     def describe(self, rules: Rules, *settings: Any, **inputs: Path | None) -> "Description":

@@ -26,7 +26,7 @@ class Pipeline(Proving):
 
     @property
     def shared(self) -> dict[str, Any]:
-        return {"provers": self.provers, "caps": self.caps}
+        return {"provers": self.provers, "caps": self.caps, "cluster": self.cluster}
 
     def learn(self, problems: Sequence[Path]) -> Path:
         """Leaves the data set in `data`, and gives the folder of the policy."""

@@ -1,7 +1,10 @@
 """An evaluation: the search on every problem and seed, kept as it goes, and its summary."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -15,6 +18,7 @@ from plpo_jax.models.policy import make_policy
 from plpo_jax.models.weights import Params
 from plpo_jax.rollout.groups import Collector
 from plpo_jax.rollout.jax_sampler import JaxSampler
+from plpo_jax.rollout.vllm.sampler import Vllm, VllmSampler
 from plpo_jax.runs import folder, identity, records
 from plpo_jax.settings import EvalSettings, Optimiser
 from plpo_jax.task import Prompt, Task
@@ -26,6 +30,7 @@ def evaluate(
     settings: EvalSettings,
     out: Path | None = None,
     description: identity.Description | None = None,
+    vllm: Vllm | None = None,
 ) -> records.Row:
     """The summary. `out` gets it too, with every attempt, and an evaluation that was cut short resumes there."""
     prompts = task.prompts()
@@ -39,11 +44,18 @@ def evaluate(
     def weights() -> Params:
         return model.load(search.steps.policy.mesh, search.steps.policy.decoder.dtype)
 
-    if out is None:
-        return measure(search, weights, prompts)
-    with folder.claim(out, "eval", description or identity.describe(settings)):
+    with ExitStack() as stack:
+        if out:
+            stack.enter_context(folder.claim(out, "eval", description or identity.describe(settings)))
+        if vllm:
+            place = out / "vllm" if out else Path(stack.enter_context(TemporaryDirectory()))
+            serving = vllm.serve(search.steps.policy, model.tokenizer, place, settings.devices.sample_batch)
+            fleet = stack.enter_context(serving)
+            collector = replace(search.collector, sampler=VllmSampler(fleet, settings.attempts.samples))
+            search = replace(search, collector=collector, single=VllmSampler(fleet, 1))
         summary = measure(search, weights, prompts, out)
-        records.write_json(out / "summary.json", summary)
+        if out:
+            records.write_json(out / "summary.json", summary)
         return summary
 
 

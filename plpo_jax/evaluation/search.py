@@ -47,7 +47,7 @@ class Search:
         """A row for each entry. That of a problem which cannot be scored has no samples."""
         prompts = [entry.prompt for entry in entries for _ in entry.seeds]
         seeds = [seed for entry in entries for seed in entry.seeds]
-        groups = iter(self.collector.collect(params, prompts, seeds, repair=self.repair).results)
+        groups = iter(self.collector.start(params, prompts, seeds, repair=self.repair).result())
         rows, first = {}, {}
         for entry in entries:
             own = list(filter(None, [next(groups) for _ in entry.seeds]))
@@ -97,7 +97,7 @@ class Search:
             for i, failure in enumerate(failures)
         ]
         collector = replace(self.collector, sampler=self.single)
-        groups = collector.collect(params, prompts, seeds, repair=self.repair).results
+        groups = collector.start(params, prompts, seeds, repair=self.repair).result()
         entries, rounds = {f.entry.index: f.entry for f in failures}, dict[int, list[Group]]()
         for failure, group in zip(failures, groups, strict=True):
             rounds.setdefault(failure.entry.index, []).extend([group] if group else [])

@@ -1,12 +1,12 @@
 """The weights in training, and the two things done with them: measuring samples and learning from them."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from plpo_jax import losses
@@ -38,12 +38,18 @@ class Learner:
                 jax.jit(lambda: lora.initialise(model.config, rank, seed), out_shardings=layout)()
             )
         self.state: State = state or steps.start(model.load(mesh))
+        self.previous: Params | None = None
+        """A copy of the trained weights that `remember` took. While there is one, it is the old policy."""
 
-    def weights(self) -> Params:
+    def remember(self) -> None:
+        self.previous = None  # frees the last copy first
+        self.previous = jax.tree.map(jnp.copy, self.state.trained)
+
+    def weights(self, *, old: bool = False) -> Params:
         """The policy as plain weights. They are valid until the next update, which reuses their memory."""
         if self.steps.settings.lora_rank:
-            return lora.merge(self.base, self.state.trained, self.steps.settings.lora_scale)
-        return self.state.trained
+            return lora.merge(self.base, self._trained(old), self.steps.settings.lora_scale)
+        return self._trained(old)
 
     def affects_gradient(self, sample: Sample) -> bool:
         loss = self.steps.loss
@@ -51,24 +57,27 @@ class Learner:
             sample.advantage != 0 or loss.kl_weight != 0 or not loss.needs_advantage
         )
 
-    def measure(self, samples: Sequence[Sample], *, reference: bool = False) -> list[Measured]:
-        """Log-probs and entropies under the current policy, or the reference."""
+    def measure(
+        self, samples: Sequence[Sample], *, old: bool = False, reference: bool = False
+    ) -> list[Measured]:
+        """Log-probs and entropies under the current policy, the old one or the reference."""
         variables = (
-            {"params": self.base} if reference else self.steps.variables(self.state.trained, self.base)
+            {"params": self.base} if reference else self.steps.variables(self._trained(old), self.base)
         )
         return measure(self.steps, variables, samples)
 
-    def freeze(self, samples: Sequence[Sample], *, also: Sequence[Sample] = ()) -> tuple[list[Sample], float]:
-        """Makes the current policy the old policy of `samples`. Also gives its mean token entropy on `also`."""
+    def freeze(
+        self, samples: Sequence[Sample], *, also: Sequence[Sample] = ()
+    ) -> tuple[list[Sample], list[tuple[Sample, Measured]]]:
+        """Gives `samples` the old policy's log-probs. Measures `also` under it in the same pass."""
         trained = [sample for sample in samples if self.affects_gradient(sample)]
         wanted = list({_text(sample): sample for sample in (*trained, *also)}.values())
-        old = dict(zip(map(_text, wanted), self.measure(wanted), strict=True))
+        old = dict(zip(map(_text, wanted), self.measure(wanted, old=True), strict=True))
         frozen = {sample: replace(sample, old_logp=old[_text(sample)].logp) for sample in trained}
         if self.steps.loss.kl_weight:
             for sample, reference in zip(trained, self.measure(trained, reference=True), strict=True):
                 frozen[sample] = replace(frozen[sample], ref_logp=reference.logp)
-        entropy = np.concatenate([old[_text(sample)].entropy for sample in also]).mean() if also else math.nan
-        return [frozen.get(sample, sample) for sample in samples], float(entropy)
+        return [frozen.get(s, s) for s in samples], [(sample, old[_text(sample)]) for sample in also]
 
     def gradient(self, minibatch: Sequence[Sample]) -> tuple[Params, Statistics]:
         """The minibatch's gradient and summed statistics, however it is split and whatever is skipped."""
@@ -101,6 +110,9 @@ class Learner:
                 "Check the loss and the rewards, or try --dtype float32"
             )
         return {"nonfinite_updates": 1}
+
+    def _trained(self, old: bool) -> Params:
+        return self.previous if old and self.previous is not None else self.state.trained
 
 
 def measure(steps: Steps, variables: Any, samples: Sequence[Sample]) -> list[Measured]:

@@ -23,6 +23,8 @@ class Sample:
     weight: float = 1.0
     old_logp: np.ndarray | None = None
     ref_logp: np.ndarray | None = None
+    engine_logp: np.ndarray | None = None
+    """Under the engine that sampled it, if that was not the trainer."""
 
 
 class Shape(NamedTuple):

@@ -2,18 +2,21 @@
 
 import logging
 import math
-import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from plpo_jax import hosts
 from plpo_jax.errors import require
 from plpo_jax.models.tokenizer import Tokenizer, Tokens
 from plpo_jax.models.weights import Params
-from plpo_jax.rollout.sampler import Sampler
+from plpo_jax.rollout.sampler import Sampled, Sampler
 from plpo_jax.task import BadPrompt, Prompt, Response, Score, Task
+from plpo_jax.timing import Clock
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,7 @@ class Group:
     """As sampled. They are never decoded and encoded again."""
     responses: Sequence[Response]
     scores: Sequence[Score]
+    engine_logp: Sequence[np.ndarray] | None = None
 
     def record(self) -> dict[str, Any]:
         """The group as a line of a rollout file."""
@@ -44,11 +48,46 @@ class Group:
         return {"id": self.prompt.id, **task, "prompt": self.prompt.text, "samples": samples}
 
 
-class Rollout(NamedTuple):
-    results: list[Group | None]
-    """In the order of the prompts. None for one that could not be scored."""
-    seconds: dict[str, float]
-    """`sample`, and `score`: the wait for scores after the last group was sampled."""
+class Rollout:
+    """A batch that is being sampled and scored. Only the leader's holds anything before `result`."""
+
+    def __init__(self, size: int, threads: int, clock: Clock) -> None:
+        self._size, self._clock, self._threads = size, clock, ThreadPoolExecutor(threads)
+        self._scores: dict[int, Future[Group | None]] = {}
+        self._fed, self._fault = threading.Event(), list[BaseException]()
+
+    def feed(self, groups: Iterator[Sampled], score: Callable[[Sampled], Group | None]) -> None:
+        """Sends each group to be scored as it comes."""
+        try:
+            with self._clock.stage("sampler"):
+                for group in groups:
+                    if hosts.is_leader():
+                        self._scores[group.prompt] = self._threads.submit(score, group)
+        except Exception as error:
+            self._fault.append(error)
+        except BaseException:
+            self.cancel()
+            raise
+        finally:
+            self._fed.set()
+
+    def result(self) -> list[Group | None]:
+        """In the order of the prompts. None for one that could not be scored."""
+        try:
+            return hosts.on_leader(self._wait)
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _wait(self) -> list[Group | None]:
+        with self._clock.stage("sample"):
+            self._fed.wait()
+        if self._fault:
+            raise self._fault[0]
+        with self._clock.stage("score"):
+            return [self._scores[index].result() for index in range(self._size)]
 
 
 @dataclass(frozen=True)
@@ -57,6 +96,7 @@ class Collector:
     sampler: Sampler
     tokenizer: Tokenizer
     max_prompt_tokens: int
+    clock: Clock = field(default_factory=Clock)
 
     def encode(self, prompt: Prompt) -> Encoded | None:
         """None if the prompt is too long."""
@@ -64,46 +104,43 @@ class Collector:
         require(tokens, f"the prompt {prompt.id} is empty")
         return Encoded(prompt, tokens) if len(tokens) <= self.max_prompt_tokens else None
 
-    def collect(
+    def start(
         self, params: Params, prompts: Sequence[Encoded], seeds: Sequence[int], *, repair: bool
     ) -> Rollout:
-        started = time.perf_counter()
+        """Returns when it no longer needs `params`. The rest goes on in threads, which run no JAX."""
 
-        def score(index: int, sampled: list[Tokens], responses: list[Response]) -> Group | None:
-            prompt, tokens = prompts[index]
-            try:
-                scores = _checked(self.task.score(prompt, responses), prompt, len(responses))
-                if repair:
-                    scores = _checked(
-                        self.task.repair(prompt, responses, scores, seeds[index]), prompt, len(scores)
-                    )
-                return Group(prompt, tokens, sampled, responses, scores)
-            except BadPrompt as cause:
-                log.warning("Skipped %s: %s", prompt.id, cause)
-                return None
+        def score(group: Sampled) -> Group | None:
+            with self.clock.stage("verifier"):
+                return self._score(prompts[group.prompt], group, seeds[group.prompt] if repair else None)
 
-        threads, pending = ThreadPoolExecutor(self.task.concurrency), {}
+        rollout, in_process = (
+            Rollout(len(prompts), self.task.concurrency, self.clock),
+            self.sampler.in_process,
+        )
+        with self.clock.stage("sample" if in_process else "sync"):
+            groups = self.sampler.sample(params, [prompt.tokens for prompt in prompts], seeds)
+            if in_process:
+                rollout.feed(groups, score)
+            else:
+                threading.Thread(target=rollout.feed, args=(groups, score), daemon=True).start()
+        return rollout
+
+    def _score(self, encoded: Encoded, group: Sampled, repair_seed: int | None) -> Group | None:
+        (prompt, tokens), tokenizer = encoded, self.tokenizer
+        responses = [
+            Response(tokenizer.decode_response(tokens, ids), not tokenizer.has_ended(ids))
+            for ids in group.responses
+        ]
         try:
-            for index, sampled, responses in self._sample(params, prompts, seeds):
-                if hosts.is_leader():
-                    pending[index] = threads.submit(score, index, sampled, responses)
-            sampled_at = time.perf_counter()
-            results = hosts.on_leader(lambda: [pending[index].result() for index in range(len(prompts))])
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
-        seconds = {"sample": sampled_at - started, "score": time.perf_counter() - sampled_at}
-        return Rollout(results, seconds)
-
-    def _sample(
-        self, params: Params, prompts: Sequence[Encoded], seeds: Sequence[int]
-    ) -> Iterator[tuple[int, list[Tokens], list[Response]]]:
-        decode, ended = self.tokenizer.decode_response, self.tokenizer.has_ended
-        for index, sampled in self.sampler.sample(params, [prompt.tokens for prompt in prompts], seeds):
-            yield (
-                index,
-                sampled,
-                [Response(decode(prompts[index].tokens, ids), not ended(ids)) for ids in sampled],
-            )
+            scores = _checked(self.task.score(prompt, responses), prompt, len(responses))
+            if repair_seed is not None:
+                scores = _checked(
+                    self.task.repair(prompt, responses, scores, repair_seed), prompt, len(scores)
+                )
+        except BadPrompt as cause:
+            log.warning("Skipped %s: %s", prompt.id, cause)
+            return None
+        return Group(prompt, tokens, group.responses, responses, scores, group.logp)
 
 
 def _checked(scores: Sequence[Score], prompt: Prompt, count: int) -> list[Score]:

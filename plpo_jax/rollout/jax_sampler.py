@@ -12,11 +12,14 @@ from plpo_jax.models.policy import Policy
 from plpo_jax.models.tokenizer import Tokens
 from plpo_jax.models.weights import Params
 from plpo_jax.rollout import decoding
+from plpo_jax.rollout.sampler import Sampled
 
 SHORTEST_BUCKET = 128
 
 
 class JaxSampler:
+    in_process = True
+
     def __init__(
         self, policy: Policy, stop_ids: tuple[int, ...], *, group_size: int, batch: int, most: int
     ) -> None:
@@ -38,9 +41,7 @@ class JaxSampler:
             partial(optax.tree.cast, dtype=policy.decoder.dtype), out_shardings=self.weights_layout
         )
 
-    def sample(
-        self, params: Params, prompts: Sequence[Tokens], seeds: Sequence[int]
-    ) -> Iterator[tuple[int, list[Tokens]]]:
+    def sample(self, params: Params, prompts: Sequence[Tokens], seeds: Sequence[int]) -> Iterator[Sampled]:
         params = self._gather(params)
         by_length = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
         for start in range(0, len(prompts), self.prompts_at_once):
@@ -53,4 +54,4 @@ class JaxSampler:
                 padded[row, : lengths[row]] = prompts[index]
             inputs = sharding.place((padded, lengths, keys), (self.prompts_layout,) * 3)
             for index, group in zip(batch, np.asarray(self.generate(params, *inputs)), strict=False):
-                yield index, [tuple(response[response >= 0].tolist()) for response in group]
+                yield Sampled(index, [tuple(response[response >= 0].tolist()) for response in group])

@@ -1,12 +1,14 @@
 """Orbax checkpoints. Each has `weights`, `optimiser` and a JSON `progress`, and restores on any mesh."""
 
+import shutil
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
 
-from plpo_jax.errors import require
+from plpo_jax.errors import RunStopped, require
 from plpo_jax.learner.steps import State, Steps
 
 VERSION = 1
@@ -29,30 +31,43 @@ class Checkpoints:
     def latest(self) -> int | None:
         return self._manager.latest_step()
 
-    def save(self, iteration: int, state: State, progress: dict[str, Any]) -> None:
+    def save(self, iteration: int, state: State, progress: dict[str, Any], previous: Any = None) -> None:
+        """`previous` is the trained weights of the iteration before, when they sample the next batch."""
         items = ocp.args.Composite(
             weights=ocp.args.StandardSave(state.trained),
             optimiser=ocp.args.StandardSave({"moments": state.optimiser, "nonfinite": state.nonfinite}),
             progress=ocp.args.JsonSave({"version": VERSION, **progress}),
+            **({} if previous is None else {"previous": ocp.args.StandardSave(previous)}),
         )
-        self._manager.save(iteration, args=items, force=True)
+        try:
+            self._manager.save(iteration, args=items, force=True)
+        except (OSError, ValueError) as error:  # TensorStore's errors are ValueErrors
+            for partial in self._folder.glob(f"{iteration}.*"):
+                shutil.rmtree(partial, ignore_errors=True)
+            cause = textwrap.shorten(str(error).partition("[source locations")[0], 400)
+            raise RunStopped(
+                f"cannot write checkpoint {iteration} in {self._folder}: {cause}. The earlier ones are intact. "
+                "Make room, and run the same command to resume"
+            ) from None
 
     def restore(self, steps: Steps) -> tuple[State | None, dict[str, Any]]:
         """The latest state, laid out for `steps`, and its progress. (None, {}) if there is no checkpoint."""
         if self.latest is None:
             return None, {}
         progress = self._progress(self.latest)
-        target = jax.tree.map(
-            lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
-            steps.state_shapes,
-            steps.state_layout,
-        )
+        target = _target(steps)
         rest = self._item(
             self.latest, "optimiser", {"moments": target.optimiser, "nonfinite": target.nonfinite}
         )
         return State(
             self._item(self.latest, "weights", target.trained), rest["moments"], rest["nonfinite"]
         ), progress
+
+    def previous(self, steps: Steps) -> Any:
+        """What was saved with the latest as `previous`, or None."""
+        if self.latest is None or not (self._folder / str(self.latest) / "previous").exists():
+            return None
+        return self._item(self.latest, "previous", _target(steps).trained)
 
     def weights(self, iteration: int, target: Any) -> Any:
         """The trained weights alone. `target` is a tree of `jax.ShapeDtypeStruct` with shardings."""
@@ -73,3 +88,11 @@ class Checkpoints:
         version = progress.pop("version")
         require(version == VERSION, f"{self._folder} has format {version}, and this release reads {VERSION}")
         return progress
+
+
+def _target(steps: Steps) -> State:
+    return jax.tree.map(
+        lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        steps.state_shapes,
+        steps.state_layout,
+    )

@@ -1,8 +1,16 @@
-"""The one RL loop: Algorithms 1 and 2 of ProofAug+, for any advantage, loss and task."""
+"""The one RL loop: Algorithms 1 and 2 of ProofAug+, for any advantage, loss and task.
 
+Version v of the policy is the weights after v iterations. Iteration i trains on a batch that version i - 1
+sampled. With overlap, version i - 2 sampled it, during the iteration before.
+"""
+
+import copy
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,64 +18,85 @@ from plpo_jax import hosts
 from plpo_jax.errors import require
 from plpo_jax.learner.learner import Learner
 from plpo_jax.learner.packing import Sample
-from plpo_jax.rollout.groups import Collector, Encoded, Group
+from plpo_jax.models.weights import Params
+from plpo_jax.rollout.groups import Collector, Encoded, Group, Rollout
 from plpo_jax.runs.records import Row
 from plpo_jax.settings import TrainSettings
-from plpo_jax.training import metrics, objective
+from plpo_jax.training import metrics, mismatch, objective
 from plpo_jax.training.prompts import PromptStream
 
 
-@dataclass(frozen=True)
+class Started(NamedTuple):
+    rollout: Rollout
+    version: int
+    too_long: int
+
+
+@dataclass
 class Loop:
     settings: TrainSettings
     stream: PromptStream
     collector: Collector
     advantage: objective.Advantage
     learner: Learner
+    droppable: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Surrounds the part of an iteration that changes neither the learner nor the bookmark."""
+    bookmark: dict[str, Any] = field(init=False)
+    """The stream and the task as the last whole iteration left them: before any batch that is in flight."""
+    ahead: Started | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.bookmark = self._bookmark()
 
     def iterate(self, iteration: int) -> tuple[list[Group], Row]:
         """Sample, score, freeze the old policy, and update once per minibatch."""
-        schedule = self.settings.schedule
-        rng = np.random.default_rng([schedule.seed, iteration, 1])
+        schedule, learner, clock = self.settings.schedule, self.learner, self.collector.clock
+        clock.lap()
+        with self.droppable():
+            version = iteration - (1 if learner.previous is None else 2)
+            started = self.ahead or self._start(iteration, learner.weights(old=True), version)
+            results = started.rollout.result()
+            groups = list(filter(None, results))
+            require(groups, f"none of the {len(results)} prompts of iteration {iteration} could be scored")
+            hosts.on_leader(lambda: self._review(groups))
+            samples, repairs_used = self._samples(groups)
 
-        prompts, too_long = self._draw(rng)
-        seeds = rng.integers(1 << 31, size=len(prompts)).tolist()
-        results, seconds = self.collector.collect(self.learner.weights(), prompts, seeds, repair=True)
-        groups = list(filter(None, results))
-        require(groups, f"none of the {len(prompts)} prompts of iteration {iteration} could be scored")
-        hosts.on_leader(lambda: self._review(groups))
+            bookmark, self.ahead = self._bookmark(), None
+            if schedule.overlap and iteration < schedule.iterations:
+                self.ahead = self._start(iteration + 1, learner.weights(), iteration - 1)
 
-        limit = self.settings.limits.max_response_tokens
-        replaced = [objective.replacements(group, self.collector.tokenizer, limit) for group in groups]
-        to_samples = partial(
-            objective.samples,
-            advantage=self.advantage,
-            baseline_rewards=self.settings.objective.baseline_rewards,
-        )
-        samples = [sample for pair in zip(groups, replaced, strict=True) for sample in to_samples(*pair)]
+            with clock.stage("old_policy"):
+                # The groups are in random order, so the first few are a random share, whatever their rewards.
+                share = groups[: math.ceil(schedule.entropy_share * len(groups))]
+                samples, watched = learner.freeze(
+                    samples, also=[s for g in share for s in objective.as_sampled(g)]
+                )
+                samples, of_engine = mismatch.correct(samples, watched, self.settings.objective.mismatch_cap)
 
-        with metrics.timed(seconds, "old_policy"):
-            # The groups are in random order, so the first few are a random share, whatever their rewards.
-            share = groups[: math.ceil(schedule.entropy_share * len(groups))]
-            sampled = [
-                Sample(group.prompt_tokens, tokens) for group in share for tokens in group.response_tokens
-            ]
-            samples, entropy = self.learner.freeze(samples, also=sampled)
-
-        with metrics.timed(seconds, "update"):
+        with clock.stage("update"):
+            if schedule.overlap:
+                learner.remember()
             size = schedule.minibatch * schedule.group_size
             statistics = [
-                self.learner.update(samples[start : start + size]) for start in range(0, len(samples), size)
+                learner.update(samples[start : start + size]) for start in range(0, len(samples), size)
             ]
+        self.bookmark = bookmark
 
         row = {"iteration": iteration, **metrics.of_groups(groups), **metrics.of_updates(statistics)}
-        row |= {"entropy": entropy, "repairs_used": sum(map(len, replaced))}
-        row |= {"long_prompts": too_long, "bad_prompts": len(prompts) - len(groups)}
-        return groups, row | {f"seconds/{stage}": round(value, 3) for stage, value in seconds.items()}
+        row |= {"entropy": metrics.entropy(watched), "repairs_used": repairs_used, **of_engine}
+        row |= {"long_prompts": started.too_long, "bad_prompts": len(results) - len(groups)}
+        row |= {"policy_version": started.version}
+        return groups, row | metrics.of_time(clock.lap(), self.collector.task.concurrency)
 
-    def _review(self, groups: list[Group]) -> None:
-        for group in groups:
-            self.collector.task.review(group.prompt, group.responses, group.scores)
+    def close(self) -> None:
+        if self.ahead:
+            self.ahead.rollout.cancel()
+
+    def _start(self, iteration: int, weights: Params, version: int) -> Started:
+        rng = np.random.default_rng([self.settings.schedule.seed, iteration, 1])
+        prompts, too_long = self._draw(rng)
+        seeds = rng.integers(1 << 31, size=len(prompts)).tolist()
+        return Started(self.collector.start(weights, prompts, seeds, repair=True), version, too_long)
 
     def _draw(self, rng: np.random.Generator) -> tuple[list[Encoded], int]:
         """The stream's next prompts and the task's follow-ups, shuffled, and the count of those too long."""
@@ -77,3 +106,21 @@ class Loop:
         follow_ups = [self.collector.encode(p) for p in offered if not self.stream.is_held_out(p)]
         prompts += filter(None, follow_ups)
         return [prompts[i] for i in rng.permutation(len(prompts))], too_long + follow_ups.count(None)
+
+    def _review(self, groups: list[Group]) -> None:
+        for group in groups:
+            self.collector.task.review(group.prompt, group.responses, group.scores)
+
+    def _samples(self, groups: list[Group]) -> tuple[list[Sample], int]:
+        """What is trained on, and how many of those samples are repairs."""
+        limit, baseline = self.settings.limits.max_response_tokens, self.settings.objective.baseline_rewards
+        replaced = [objective.replacements(group, self.collector.tokenizer, limit) for group in groups]
+        of_group = partial(objective.samples, advantage=self.advantage, baseline_rewards=baseline)
+        samples = [sample for pair in zip(groups, replaced, strict=True) for sample in of_group(*pair)]
+        return samples, sum(map(len, replaced))
+
+    def _bookmark(self) -> dict[str, Any]:
+        return {
+            "position": self.stream.position,
+            "task": copy.deepcopy(hosts.on_leader(self.collector.task.state)),
+        }

@@ -1,21 +1,18 @@
 """An iteration's row of `metrics.jsonl`."""
 
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from plpo_jax.learner.learner import Measured
+from plpo_jax.learner.packing import Sample
 from plpo_jax.rollout.groups import Group
 from plpo_jax.runs.records import Row
 
-
-@contextmanager
-def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
-    started = time.perf_counter()
-    yield
-    seconds[stage] = time.perf_counter() - started
+TRAINER_STAGES = ("sync", "sample", "score", "old_policy", "update")
 
 
 def of_groups(groups: Sequence[Group]) -> Row:
@@ -48,6 +45,25 @@ def of_updates(statistics: Iterable[Mapping[str, float]]) -> Row:
     if "kl_sequences" in sums:
         row["kl"] = sums.pop("kl") / sums.pop("kl_sequences")
     return row | {f"loss/{name}": value for name, value in sums.items()}
+
+
+def entropy(watched: Iterable[tuple[Sample, Measured]]) -> float:
+    return float(np.concatenate([measured.entropy for _, measured in watched]).mean())
+
+
+def of_time(seconds: Mapping[str, float], verifiers: int) -> Row:
+    """Where the trainer's thread spent the iteration, and the share of it for which each stage had no work."""
+    whole = seconds["total"]
+    busy = {
+        "sampler": seconds.get("sampler", 0),
+        "verifier": seconds.get("verifier", 0) / verifiers,
+        "learner": seconds["old_policy"] + seconds["update"],
+    }
+    row = {"seconds": whole} | {
+        f"seconds/{name}": seconds[name] for name in TRAINER_STAGES if name in seconds
+    }
+    row |= {f"idle/{name}": 1 - spent / whole for name, spent in busy.items()}
+    return {name: round(value, 3) for name, value in row.items()}
 
 
 def total(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -104,9 +105,17 @@ def samples(
     others = original if baseline_rewards == "original" else repaired
     # Row i holds the rewards as sample i sees them.
     seen = np.where(np.eye(len(original), dtype=bool), repaired, others)
+    sampled = as_sampled(group)
+    for i, tokens in replaced.items():
+        sampled[i] = Sample(group.prompt_tokens, tokens)
     return [
-        Sample(
-            group.prompt_tokens, replaced.get(i, group.response_tokens[i]), float(value), group.prompt.weight
-        )
-        for i, value in enumerate(np.diagonal(advantage(seen)))
+        replace(sample, advantage=float(value), weight=group.prompt.weight)
+        for sample, value in zip(sampled, np.diagonal(advantage(seen)), strict=True)
+    ]
+
+
+def as_sampled(group: Group) -> list[Sample]:
+    return [
+        Sample(group.prompt_tokens, tokens, engine_logp=group.engine_logp[i] if group.engine_logp else None)
+        for i, tokens in enumerate(group.response_tokens)
     ]

@@ -20,6 +20,7 @@ from plpo_jax.runs import folder, identity, records, trained
 from plpo_jax.runs.checkpoints import Checkpoints
 from plpo_jax.settings import Epochs, Limits, SftSettings
 from plpo_jax.task import Prompt
+from plpo_jax.timing import Clock
 from plpo_jax.training import metrics, prompts
 
 log = logging.getLogger(__name__)
@@ -88,9 +89,9 @@ def _epoch(
 ) -> records.Row:
     order = np.random.default_rng([schedule.seed, epoch]).permutation(len(training))
     starts, statistics = range(0, len(order), schedule.batch_size), []
-    seconds: dict[str, float] = {}
+    clock = Clock()
     with (
-        metrics.timed(seconds, "seconds/update"),
+        clock.stage("update"),
         progress.bar(f"Epoch {epoch}", len(starts), keep=False) as advance,
     ):
         for start in starts:
@@ -111,7 +112,7 @@ def _epoch(
         row["loss"] or 0,
         f", validation loss {score:.4f}" if validation else "",
     )
-    return row | {"validation_loss": score} | seconds
+    return row | {"validation_loss": score, "seconds/update": clock.lap()["update"]}
 
 
 def _encode(

@@ -1,24 +1,29 @@
-"""An RL run: putting the loop together, resuming it, and recording what it does."""
+"""An RL run: putting the loop together, and resuming it."""
 
 import logging
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from plpo_jax import hosts, progress
+import jax
+
+from plpo_jax import hosts
 from plpo_jax.errors import require
-from plpo_jax.evaluation.evaluate import measure
-from plpo_jax.evaluation.search import Search
 from plpo_jax.learner.learner import Learner
 from plpo_jax.learner.steps import Steps
 from plpo_jax.models.hugging_face import Model
 from plpo_jax.models.policy import Policy, make_policy
 from plpo_jax.rollout.groups import Collector
 from plpo_jax.rollout.jax_sampler import JaxSampler
+from plpo_jax.rollout.vllm.sampler import Vllm, VllmSampler
 from plpo_jax.runs import folder, identity, records, trained
 from plpo_jax.runs.checkpoints import Checkpoints
-from plpo_jax.settings import Attempts, TrainSettings
+from plpo_jax.settings import TrainSettings
 from plpo_jax.task import Task
+from plpo_jax.termination import Termination
 from plpo_jax.training import objective
+from plpo_jax.training.journal import Journal
 from plpo_jax.training.loop import Loop
 from plpo_jax.training.prompts import PromptStream
 
@@ -31,19 +36,23 @@ def train(
     out: Path,
     settings: TrainSettings,
     description: identity.Description | None = None,
+    vllm: Vllm | None = None,
 ) -> list[records.Row]:
-    """Trains, or resumes, and gives every iteration's metrics. `description` defaults to that of `settings`."""
-    schedule = settings.schedule
+    """Trains, or resumes, and gives every iteration's metrics. `description` defaults to that of `settings`.
+
+    SIGTERM checkpoints the last whole iteration, and raises `Terminated`.
+    """
+    schedule, tokenizer = settings.schedule, model.tokenizer
     policy = make_policy(
         model.config,
         settings.limits,
         settings.devices,
         temperature=schedule.temperature,
-        vocabulary=model.tokenizer.size,
+        vocabulary=tokenizer.size,
     )
-    steps, sampler = programs(policy, model.tokenizer.stop_ids, settings)
+    steps, own = programs(policy, tokenizer.stop_ids, settings)
     advantage = objective.make_advantage(settings.objective, schedule.group_size)
-    collector = Collector(task, sampler, model.tokenizer, settings.limits.max_prompt_tokens)
+    collector = Collector(task, own, tokenizer, settings.limits.max_prompt_tokens)
     stream = PromptStream(task.prompts(), collector, holdout=schedule.holdout, seed=schedule.seed)
     stream.take(1)  # fails now, not after compilation, if no prompt fits
     require(
@@ -53,38 +62,27 @@ def train(
 
     with folder.claim(out, "train", description or identity.describe(settings)), ExitStack() as stack:
         trained.remember(out, model)
+        if vllm:
+            fleet = stack.enter_context(
+                vllm.serve(policy, tokenizer, out / "vllm", settings.devices.sample_batch)
+            )
+            collector = replace(collector, sampler=VllmSampler(fleet, schedule.group_size))
         checkpoints = stack.enter_context(
             closing(Checkpoints(out / "checkpoints", keep=schedule.keep_checkpoints))
         )
-        done, (state, saved) = checkpoints.latest or 0, checkpoints.restore(steps)
+        state, saved = checkpoints.restore(steps)
         stream.position = saved.get("position", 0)
         if saved:
-            log.info("Resuming %s after iteration %d", out, done)
+            log.info("Resuming %s after iteration %d", out, checkpoints.latest)
             hosts.on_leader(lambda: task.restore(saved["task"]))
-        loop = Loop(
-            settings, stream, collector, advantage, Learner(steps, model, seed=schedule.seed, state=state)
-        )
-        metrics = stack.enter_context(closing(records.Log(out / "metrics.jsonl", kept_through=done)))
-        held_out = stack.enter_context(closing(records.Log(out / "heldout.jsonl", kept_through=done)))
-        hosts.on_leader(lambda: _drop_rollouts(out, after=done))
+        learner = Learner(steps, model, seed=schedule.seed, state=state)
+        learner.previous = checkpoints.previous(steps)
 
-        if not held_out.rows:
-            _evaluate(loop, held_out, done)
-        with progress.bar("Training", schedule.iterations, done) as advance:
-            for iteration in range(done + 1, schedule.iterations + 1):
-                groups, row = loop.iterate(iteration)
-                records.write_rows(
-                    out / "rollouts" / f"{iteration:06}.jsonl", (group.record() for group in groups)
-                )
-                metrics.append(row)
-                last = iteration == schedule.iterations
-                if last or iteration % schedule.eval_every == 0:
-                    _evaluate(loop, held_out, iteration)
-                if last or iteration % schedule.checkpoint_every == 0:
-                    saved = {"position": stream.position, "task": hosts.on_leader(task.state)}
-                    checkpoints.save(iteration, loop.learner.state, saved)
-                advance(f"reward {row['reward']:.3f}, entropy {row['entropy']:.3f}")
-        return metrics.rows
+        termination = Termination()
+        stack.enter_context(termination.listening())
+        droppable = partial(termination.allowed, hosts.on_any if jax.process_count() > 1 else None)
+        loop = stack.enter_context(closing(Loop(settings, stream, collector, advantage, learner, droppable)))
+        return stack.enter_context(closing(Journal(out, loop, checkpoints))).run()
 
 
 def programs(policy: Policy, stop_ids: tuple[int, ...], settings: TrainSettings) -> tuple[Steps, JaxSampler]:
@@ -101,18 +99,3 @@ def programs(policy: Policy, stop_ids: tuple[int, ...], settings: TrainSettings)
             most=schedule.prompts,
         ),
     )
-
-
-def _evaluate(loop: Loop, held_out: records.Log, iteration: int) -> None:
-    if prompts := loop.stream.held_out:
-        schedule = loop.settings.schedule
-        attempts = Attempts(samples=schedule.group_size, temperature=schedule.temperature, seed=schedule.seed)
-        summary = measure(Search(attempts, loop.collector, loop.learner.steps), loop.learner.weights, prompts)
-        held_out.append({"iteration": iteration, **summary})
-        log.info("Held-out pass@1 after iteration %d: %.3f", iteration, summary["pass_at_1"])
-
-
-def _drop_rollouts(out: Path, *, after: int) -> None:
-    for path in (out / "rollouts").glob("[0-9]*.jsonl"):
-        if path.stem.isdigit() and int(path.stem) > after:
-            path.unlink()

@@ -1,4 +1,4 @@
-"""`plpo train` in real processes: killed, on eight devices, and on two hosts."""
+"""`plpo train` in real processes: killed, terminated, out of disk, on eight devices, and on two hosts."""
 
 import shutil
 import socket
@@ -9,7 +9,8 @@ import pytest
 from plpo_jax.models import sharding
 from plpo_jax.runs import trained
 from plpo_jax.runs.records import read_rows
-from tests import toy
+from tests import offline, toy
+from tests.watching import more_iterations, running
 
 FLAGS = (
     "--task tests.toy:Letters --prompts 8 --group-size 4 --minibatch 4 --max-prompt-tokens 12 --max-response-tokens 8 "
@@ -75,10 +76,13 @@ def test_eight_devices_take_over_a_single_devices_checkpoint_and_give_its_update
     assert_same_training(tmp_path / "run", alone)
 
 
+def two_hosts():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{probe.getsockname()[1]}", "JAX_NUM_PROCESSES": "2"}
+
+
 def test_two_hosts_give_the_single_devices_updates(launch, alone, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        cluster = {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{probe.getsockname()[1]}", "JAX_NUM_PROCESSES": "2"}
+    cluster = two_hosts()
     hosts = [launch(tmp_path, "--distributed", JAX_PROCESS_ID=rank, **cluster) for rank in "01"]
     try:
         for host in hosts:
@@ -87,3 +91,41 @@ def test_two_hosts_give_the_single_devices_updates(launch, alone, tmp_path):
         for host in hosts:
             host.kill()
     assert_same_training(tmp_path, alone)
+
+
+def test_a_second_trainer_is_refused_and_sigterm_to_one_host_stops_both_at_a_checkpoint(launch, tmp_path):
+    flags, cluster = "--overlap --checkpoint-every 10000", two_hosts()
+    first, second = (
+        launch(tmp_path, f"--distributed {flags}", 10_000, JAX_PROCESS_ID=r, **cluster) for r in "01"
+    )
+    with running(first), running(second):
+        more_iterations(first, tmp_path)
+        with running(launch(tmp_path, flags)) as intruder:
+            assert "another process is writing" in intruder.communicate()[1]
+        second.terminate()
+        assert [process.wait() for process in (intruder, first, second)] == [2, 143, 143]
+    done = len(rows(tmp_path))
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == [str(done)]
+    assert [row["policy_version"] for row in rows(tmp_path)] == [0, *range(done - 1)]
+
+
+MOUNTS = ["unshare", "--map-root-user", "--mount"]
+
+
+@pytest.mark.skipif(not offline.can(*MOUNTS), reason="this user cannot mount a small disk")
+def test_a_disk_that_fills_in_a_checkpoint_stops_a_run_that_then_resumes(launch, alone, tmp_path):
+    one = sum(
+        -(-path.stat().st_size // 4096) * 4096 for path in alone.glob("checkpoints/4/**/*") if path.is_file()
+    )
+    disk, kept = tmp_path / "run" / "checkpoints", tmp_path / "kept"
+    disk.mkdir(parents=True)
+    shutil.copy(alone / "run.json", disk.parent)
+    script = f'mount -t tmpfs -o size={one * 3 // 2} none {disk} && "$@"; status=$?; cp -r {disk} {kept}; exit $status'
+    with running(launch(disk.parent, prefix=[*MOUNTS, "sh", "-c", script, "sh"])) as process:
+        errors = process.communicate()[1]
+    assert process.returncode == 1
+    assert "cannot write checkpoint 4" in errors and "No space left" in errors and "Traceback" not in errors
+    assert [path.name for path in kept.iterdir()] == ["2"]
+    kept.replace(disk)
+    toy.finish(launch(disk.parent))
+    assert rows(disk.parent) == rows(alone)

@@ -14,13 +14,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from lean_bridge import pool as pool_module
-from lean_bridge import toolchain
+from lean_bridge import local, toolchain
 from lean_bridge.cache import Cache
 from lean_bridge.checker import Caches, Checker
 from lean_bridge.errors import BadInput, LeanFailure
 from lean_bridge.launch import launcher
-from lean_bridge.pool import LeanPool, default_size
+from lean_bridge.pool import LeanPool
 from lean_bridge.process import Server
 from lean_bridge.settings import LeanSettings
 from lean_bridge.supervisor import Supervisor
@@ -214,7 +213,7 @@ def test_closing_ends_every_process_and_the_calls_in_progress(lean_with):
     children = set(psutil.Process().children()) - others
     with ThreadPoolExecutor(2) as threads:
         calls = [threads.submit(lean.verify, SUCCESSOR, ASLEEP) for _ in range(2)]
-        wait_until(lambda: not lean._idle)
+        wait_until(lambda: not lean._checkers._idle)
         lean.close()
         assert [type(call.exception()) for call in calls] == [LeanFailure] * 2
     assert [is_gone(child) for child in children] == [True, True]
@@ -263,10 +262,10 @@ def test_a_problem_that_has_left_the_workers_cache_is_loaded_again(pool):
 def test_the_pool_is_sized_by_cores_and_memory(monkeypatch, tmp_path, cores, free_gb, container, size):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free_gb * 1e9))
-    monkeypatch.setattr(pool_module, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+    monkeypatch.setattr(local, "_CONTAINER_LIMIT", tmp_path / "memory.max")
     if container:
         (tmp_path / "memory.max").write_text(f"{container}\n")
-    assert default_size(memory_gb=4) == size
+    assert local.default_size(memory_gb=4) == size
 
 
 @pytest.mark.parametrize(

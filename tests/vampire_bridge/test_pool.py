@@ -1,9 +1,7 @@
 """Caching, faults and limits. A fault is injected by a script in front of the real prover."""
 
-import multiprocessing
 import os
 import threading
-from concurrent.futures import ProcessPoolExecutor
 
 import psutil
 import pytest
@@ -91,10 +89,3 @@ def test_closing_ends_a_run_in_progress(tmp_path):
     thread.join()
     assert failures == ["the run was stopped"]
     assert not alive(pid)
-
-
-def test_runs_can_go_to_other_processes():
-    elsewhere = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-    with ProverPool(provers.settings("e"), elsewhere) as remote, ProverPool(provers.settings("e")) as local:
-        there, here = (pool.prove(PROVABLE, 10, proof=True) for pool in (remote, local))
-    assert (there.status, there.effort, there.proof) == (Status.PROVED, here.effort, here.proof)

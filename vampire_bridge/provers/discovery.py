@@ -3,7 +3,10 @@
 import os
 import re
 import shutil
+import socket
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from vampire_bridge import process
 from vampire_bridge.errors import BadInput
@@ -33,6 +36,17 @@ def open_prover(settings: ProverSettings) -> Prover:
                 raise BadInput(f"{prover.executable} is {prover.version}; give Vampire 5, or --prover e")
             return prover
     raise BadInput(f"no prover was found: {'; or '.join(_ADVICE[name] for name in names)}")
+
+
+def open_same(settings: ProverSettings, prover: Prover) -> Prover:
+    """On another host: the same version and measure, so that efforts compare. It need not have the same path."""
+    program = _KINDS[prover.dialect.name][1]
+    there = Path(prover.executable) if shutil.which(prover.executable) else None
+    choices: dict[str, Any] = {"prover": prover.dialect.name, "effort": prover.meter.name, program: there}
+    found = open_prover(replace(settings, **choices))
+    if found.version != prover.version:
+        raise BadInput(f"{socket.gethostname()} has {found.version}, but this run uses {prover.version}")
+    return found
 
 
 def installed(settings: ProverSettings) -> list[Prover]:

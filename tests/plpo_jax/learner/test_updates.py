@@ -9,6 +9,7 @@ from plpo_jax import losses
 from plpo_jax.errors import RunStopped
 from plpo_jax.learner.steps import Loss
 from plpo_jax.models import weights
+from plpo_jax.training import metrics
 from tests import toy
 from tests.plpo_jax.learner import plain
 
@@ -79,4 +80,4 @@ def test_entropy_covers_the_samples_given_whether_or_not_they_are_trained_on(bat
     expected = np.concatenate(
         [row[: len(sample.response)] for row, sample in zip(entropy, idle, strict=True)]
     ).mean()
-    assert plain.learner().freeze(batch, also=idle)[1] == pytest.approx(expected, abs=1e-5)
+    assert metrics.entropy(plain.learner().freeze(batch, also=idle)[1]) == pytest.approx(expected, abs=1e-5)

@@ -23,7 +23,7 @@ def next_token(tokens, temperature=1.0, params=PARAMS):
 
 
 def sample(sampler, prompts, seeds, params=PARAMS):
-    groups = dict(sampler.sample(params, prompts, seeds))
+    groups = {group.prompt: group.responses for group in sampler.sample(params, prompts, seeds)}
     return [groups[i] for i in range(len(prompts))]
 
 

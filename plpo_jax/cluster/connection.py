@@ -1,0 +1,61 @@
+"""Joining a Ray cluster, or starting one."""
+
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from plpo_jax.cluster import head
+from plpo_jax.errors import UsageError, require
+from plpo_jax.settings import RaySettings
+
+if TYPE_CHECKING:
+    from plpo_jax.cluster.pool import Cluster
+
+CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connect(settings: RaySettings, gpus: Sequence[str] = ()) -> Iterator["Cluster | None"]:
+    """None without `--ray`. A local cluster has only `gpus`. Actors end with the connection."""
+    if settings.ray is None:
+        yield None
+        return
+    with ExitStack() as stack:
+        address = stack.enter_context(head.start(gpus)) if settings.ray == "local" else settings.ray
+        os.environ.update(head.QUIET | (head.LOOPBACK if _reach(address).is_loopback else {}))
+
+        import ray  # it reads those variables on import
+
+        from plpo_jax.cluster.pool import Cluster
+
+        handler = signal.getsignal(signal.SIGTERM)
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+            raise UsageError(f"--ray {address}: cannot join the cluster: {error}") from None
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray's own would exit without a checkpoint
+        yield Cluster(settings.ray_wait_seconds)
+
+
+def _reach(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """Ray would go on trying a wrong address for many minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    require(host and port, f"--ray must be `local` or the head's HOST:PORT, not {address!r}")
+    try:
+        with socket.create_connection((host, port or 0), CONNECT_SECONDS) as connection:
+            return ipaddress.ip_address(connection.getpeername()[0])
+    except OSError as error:
+        raise UsageError(f"--ray {address}: no cluster answers there: {error}") from None

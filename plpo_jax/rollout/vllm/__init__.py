@@ -1,0 +1,1 @@
+"""Sampling on vLLM servers. The trainer talks to them over HTTP, and never imports vLLM."""

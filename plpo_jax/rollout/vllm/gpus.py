@@ -1,0 +1,43 @@
+"""Dividing a host's GPUs. JAX takes most of every GPU that it can see, so this comes before it starts."""
+
+import os
+import shutil
+import subprocess
+
+from plpo_jax.errors import require
+from plpo_jax.settings import VllmSettings
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def set_aside(settings: VllmSettings) -> list[str]:
+    """The last GPUs, for the servers. This process no longer sees them. With no GPU, all share the CPU."""
+    wanted = settings.vllm_servers * settings.vllm_devices
+    if not wanted or not (found := visible()):
+        return []
+    require(
+        wanted < len(found),
+        f"--vllm-servers {settings.vllm_servers} with --vllm-devices {settings.vllm_devices} leaves the trainer "
+        f"none of this host's {len(found)} GPUs",
+    )
+    os.environ[VISIBLE] = ",".join(found[:-wanted])
+    return found[-wanted:]
+
+
+def visible() -> list[str]:
+    if VISIBLE in os.environ or not shutil.which("nvidia-smi"):
+        return _split(os.environ.get(VISIBLE, ""))
+    query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+    listed = subprocess.run(query, capture_output=True, text=True, check=False)
+    return listed.stdout.split() if listed.returncode == 0 else []
+
+
+def assigned() -> list[str]:
+    """In an actor, the GPUs that Ray gave it."""
+    import ray
+
+    return list(map(str, ray.get_gpu_ids()))
+
+
+def _split(names: str) -> list[str]:
+    return [name for name in names.replace(",", " ").split() if name != "-1"]

@@ -1,0 +1,112 @@
+"""Rollouts one iteration ahead of the learner, and stopping between any two iterations."""
+
+import os
+import signal
+import threading
+import time
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+from plpo_jax.learner.learner import Learner
+from plpo_jax.rollout.jax_sampler import JaxSampler
+from plpo_jax.runs.records import read_rows
+from plpo_jax.termination import Terminated
+from plpo_jax.training.train import train
+from tests import toy
+from tests.plpo_jax.learner import plain
+from tests.plpo_jax.training.test_train import PARAMS, Awkward, rollouts, settings
+
+
+def test_each_batch_is_sampled_and_measured_by_the_version_that_it_records(tmp_path, monkeypatch):
+    versions, batches, samplers = [], [], []
+    update, sample = Learner.update, JaxSampler.sample
+
+    def updating(learner, minibatch):
+        versions.append(jax.tree.map(np.array, learner.weights()))
+        batches.append(minibatch)
+        return update(learner, minibatch)
+
+    def sampling(sampler, params, *rest):
+        samplers.append(jax.tree.map(np.array, params))
+        return sample(sampler, params, *rest)
+
+    monkeypatch.setattr(Learner, "update", updating)
+    monkeypatch.setattr(JaxSampler, "sample", sampling)
+    rows = train(
+        toy.model(PARAMS), toy.Letters(), tmp_path, settings(iterations=4, minibatch=6, overlap=True)
+    )
+    assert [row["policy_version"] for row in rows] == [0, 0, 1, 2]
+    assert [{group["policy_version"] for group in groups} for groups in rollouts(tmp_path)] == [
+        {0},
+        {0},
+        {1},
+        {2},
+    ]
+    for row, batch, used in zip(rows, batches, samplers, strict=True):
+        version, trained = versions[row["policy_version"]], [sample for sample in batch if sample.advantage]
+        toy.assert_close(used, version, 0)
+        for sample, logp in zip(trained, plain.logprobs(version, trained)[0], strict=True):
+            np.testing.assert_allclose(sample.old_logp, logp[: len(sample.response)], atol=1e-5)
+        assert all(0 <= row[f"idle/{stage}"] <= 1 for stage in ("sampler", "verifier", "learner"))
+
+
+def test_the_next_batch_is_scored_during_the_update(tmp_path, monkeypatch):
+    updating = threading.Event()
+
+    class Waiting(toy.Letters):
+        first_done = False
+
+        def score(self, prompt, responses):
+            assert not self.first_done or updating.wait(60)
+            return super().score(prompt, responses)
+
+        def review(self, *group):
+            self.first_done = True
+
+    monkeypatch.setattr(Learner, "update", lambda *_: updating.set() or {})
+    assert len(train(toy.model(PARAMS), Waiting(), tmp_path, settings(iterations=2, overlap=True))) == 2
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_sigterm_while_scoring_or_updating_saves_a_run_that_ends_as_one_left_alone(
+    tmp_path, monkeypatch, overlap
+):
+    whole = settings(
+        {"lora_rank": 2 * overlap}, iterations=7, holdout=3, eval_every=2, minibatch=4, overlap=overlap
+    )
+    alone, out, update = tmp_path / "alone", tmp_path / "run", Learner.update
+    train(toy.model(PARAMS), Awkward(), alone, whole)
+
+    class Hanging(Awkward):
+        def review(self, *group):
+            super().review(*group)
+            if len(read_rows(out / "metrics.jsonl")) == 2:
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(60)
+                pytest.fail("the signal did not interrupt the wait")
+
+    with pytest.raises(Terminated, match="after iteration 2;"):
+        train(toy.model(PARAMS), Hanging(), out, whole)
+
+    def terminating(learner, minibatch):
+        if len(read_rows(out / "metrics.jsonl")) == 3:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return update(learner, minibatch)
+
+    with monkeypatch.context() as patch, pytest.raises(Terminated, match="after iteration 4;"):
+        patch.setattr(Learner, "update", terminating)
+        train(toy.model(PARAMS), Awkward(), out, whole)
+
+    for iterations in (6, 7):
+        train(
+            toy.model(PARAMS),
+            Awkward(),
+            out,
+            replace(whole, schedule=replace(whole.schedule, iterations=iterations)),
+        )
+    for name in ("metrics.jsonl", "heldout.jsonl"):
+        assert toy.without_times(read_rows(out / name)) == toy.without_times(read_rows(alone / name))
+    assert rollouts(out) == rollouts(alone)
