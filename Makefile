@@ -28,7 +28,7 @@ test: setup lint eprover
 	$(BIN)/pytest
 
 test-vllm: setup .venv/.test-tools .venv-vllm/.installed
-	PLPO_TEST_VLLM=.venv-vllm/bin/python $(BIN)/pytest tests/experiments/test_vllm.py
+	PYTHONDONTWRITEBYTECODE= PLPO_TEST_VLLM=.venv-vllm/bin/python $(BIN)/pytest tests/experiments/test_vllm.py
 
 lint: .venv/.test-tools
 	$(BIN)/ruff check

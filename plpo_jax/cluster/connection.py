@@ -29,12 +29,19 @@ def connect(settings: RaySettings, gpus: Sequence[str] = ()) -> Iterator["Cluste
         return
     with ExitStack() as stack:
         address = stack.enter_context(head.start(gpus)) if settings.ray == "local" else settings.ray
-        os.environ.update(head.QUIET | (head.LOOPBACK if _reach(address).is_loopback else {}))
+        on_loopback = _reach(address).is_loopback
+        os.environ.update(head.QUIET)
 
-        import ray  # it reads those variables on import
+        import ray
+        from ray._private import auto_init_hook, ray_constants
 
         from plpo_jax.cluster.pool import Cluster
 
+        # Ray reads the variables for these two on import, which the user's own code may have done already.
+        ray_constants.ENABLE_RAY_CLUSTER = not on_loopback
+        auto_init_hook.enable_auto_connect = (
+            False  # or a stray call would start a cluster with Ray's defaults
+        )
         handler = signal.getsignal(signal.SIGTERM)
         stack.callback(ray.shutdown)
         try:

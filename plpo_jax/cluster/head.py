@@ -14,11 +14,7 @@ from pathlib import Path
 
 from plpo_jax.errors import RunStopped
 
-QUIET = {
-    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a stray call would start a cluster with Ray's defaults
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": f"file://{os.devnull}",
-}
+QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": f"file://{os.devnull}"}
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 USER_HOME = "PLPO_USER_HOME"
 OBJECT_STORE_BYTES = 200 << 20
@@ -33,7 +29,8 @@ def environment(home: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     private = {"HOME": str(home), "RAY_TMPDIR": str(home), USER_HOME: str(Path.home())}
     user_packages = {"PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or str(site.getuserbase())}
-    return {**os.environ, **QUIET, **LOOPBACK, **private, **user_packages}
+    fair = {"RAY_worker_niceness": "0"}  # a proof's time limit must not depend on who started its worker
+    return {**fair, **os.environ, **QUIET, **LOOPBACK, **private, **user_packages}
 
 
 @contextmanager

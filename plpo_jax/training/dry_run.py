@@ -48,11 +48,12 @@ def estimate(config: ModelConfig, settings: TrainSettings, mesh: Mesh) -> list[S
         jax.ShapeDtypeStruct((sampler.prompts_at_once, *rest), kind, sharding=sampler.prompts_layout)
         for rest, kind in (([sampler.buckets[-1]], jnp.int32), ([], jnp.int32), ([], jnp.uint32))
     )
+    previous = state.trained if settings.schedule.overlap else None
     merged = base if settings.optimiser.lora_rank else None
 
     def stage(name: str, held: Any, program: Any, *inputs: Any) -> Stage:
         working = program.lower(*inputs).compile().memory_analysis().temp_size_in_bytes
-        return Stage(name, _bytes((state, base)), _bytes(held), working)
+        return Stage(name, _bytes((state, base, previous)), _bytes(held), working)
 
     return [
         stage("sample", (gathered, merged), sampler.generate, gathered, prompts, lengths, seeds),

@@ -106,7 +106,9 @@ def test_a_run_that_loses_a_worker_actors_and_a_node_and_is_terminated_ends_as_a
             assert_all_end([struck])
             more_iterations(process, out)
         family = lean_workers() + descendants(cluster.pid, ACTOR)
+        on_second = descendants(cluster.second.pid, ACTOR)
         cluster.second.kill()
+        assert_all_end(on_second)
         more_iterations(process, out, 3)
 
         process.terminate()

@@ -27,7 +27,12 @@ from tests.watching import assert_all_end, descendants, more_iterations, running
 PYTHON = os.environ.get("PLPO_TEST_VLLM")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="PLPO_TEST_VLLM names no interpreter that has vLLM")
 
-CPU = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_WAIT_POLICY": "passive"}
+CPU = {
+    "TORCHDYNAMO_DISABLE": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_WAIT_POLICY": "passive",
+}
 ARGUMENTS = "--enforce-eager --max-num-seqs 64"
 RL = "--prompts 4 --group-size 4 --minibatch 2 --learning-rate 1e-3 --entropy-share 1"
 SAME = 1e-3
@@ -74,10 +79,12 @@ def test_plpo_learns_from_a_launched_server_that_is_killed_on_the_way(prover, tm
     assert not (tmp_path / "vllm" / "weights").exists()
 
 
-def test_an_interpreter_without_vllm_stops_the_run_with_its_log(prover, tmp_path, capsys):
+@offline.needed
+def test_an_interpreter_without_vllm_stops_the_run_with_its_log(prover, tmp_path):
+    """The task's module imports Ray before the product does."""
     flags = ["--task", "tests.experiments.test_vllm:Anything", "--vllm-servers", 1, "--out", tmp_path]
-    with running(toy.start("eval", *prover, *flags)) as process:
-        errors = process.communicate()[1]
+    with running(toy.start("eval", *prover, *flags, prefix=offline.PREFIX)) as process:
+        errors = process.communicate(timeout=300)[1]
     assert process.returncode == 1
     assert "No module named 'vllm'" in errors and "Traceback" not in errors
 

@@ -133,7 +133,6 @@ class Process:
 
 def command(python: str, export: Export, port: int, settings: VllmSettings) -> list[str]:
     flags = {
-        "model": export.folder,
         "host": "127.0.0.1",
         "port": port,
         "dtype": export.dtype,
@@ -143,4 +142,5 @@ def command(python: str, export: Export, port: int, settings: VllmSettings) -> l
         "logprobs-mode": "processed_logprobs",  # or they would ignore the temperature
     }
     own = [f"--{name}={value}" for name, value in flags.items()]
-    return [python, "-m", "vllm.entrypoints.openai.api_server", *own, *shlex.split(settings.vllm_arguments)]
+    serve = [python, "-m", "vllm.entrypoints.openai.api_server", f"--model={export.folder}"]
+    return [*serve, *own, *shlex.split(settings.vllm_arguments)]

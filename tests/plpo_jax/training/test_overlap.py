@@ -101,12 +101,8 @@ def test_sigterm_while_scoring_or_updating_saves_a_run_that_ends_as_one_left_alo
         train(toy.model(PARAMS), Awkward(), out, whole)
 
     for iterations in (6, 7):
-        train(
-            toy.model(PARAMS),
-            Awkward(),
-            out,
-            replace(whole, schedule=replace(whole.schedule, iterations=iterations)),
-        )
+        schedule = replace(whole.schedule, iterations=iterations)
+        train(toy.model(PARAMS), Awkward(), out, replace(whole, schedule=schedule))
     for name in ("metrics.jsonl", "heldout.jsonl"):
         assert toy.without_times(read_rows(out / name)) == toy.without_times(read_rows(alone / name))
     assert rollouts(out) == rollouts(alone)
