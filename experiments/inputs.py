@@ -71,8 +71,6 @@ class TaskInputs(Inputs):
             not (where == "local" and self.serving.vllm_servers and devices.distributed),
             "with --distributed, vLLM needs hosts of its own: give --ray ADDRESS or --vllm-urls",
         )
-        spare = gpus.set_aside(self.serving) if where == "local" else []
-        model = self.open_model(devices)
 
         from lean_bridge.pool import LeanPool
         from plpo_jax import hosts
@@ -81,6 +79,8 @@ class TaskInputs(Inputs):
         from plpo_jax.rollout.vllm.sampler import Vllm
 
         with ExitStack() as stack:
+            spare = stack.enter_context(gpus.set_aside(self.serving)) if where == "local" else []
+            model = self.open_model(devices)
             own = stack.enter_context(closing(self._own_task(self.task))) if self.task else None
             joined = replace(self.cluster, ray=where if hosts.is_leader() else None)
             cluster = stack.enter_context(connect(joined, spare))

@@ -20,7 +20,10 @@ MAX_CONFIG_BYTES = 64_000
 
 
 def parse(options: type, program: str, arguments: Sequence[str]) -> Any:
-    """An `options` class with a `presets` method gives values that rank below everything the user wrote."""
+    """An `options` class with a `presets` method gives values that rank below everything the user wrote.
+
+    The flags are first read without those values, so a rule between two settings is checked where they are used.
+    """
 
     def read(flags: Sequence[str]) -> Any:
         return tyro.cli(options, prog=program, args=flags, config=(tyro.conf.OmitArgPrefixes,))

@@ -55,6 +55,8 @@ class Training:
         require(self.emphasis <= 1, "--emphasis must be at most 1")
         require(self.momentum < 1, "--momentum must be below 1")
         require(0 < self.validation_share < 1, "--validation-share must be between 0 and 1")
+
+    def check_cycle(self) -> None:
         require(
             self.min_learning_rate <= self.max_learning_rate,
             "--min-learning-rate must not be above --max-learning-rate",

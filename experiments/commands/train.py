@@ -53,6 +53,7 @@ def execute(options: Options) -> list[dict[str, Any]]:
 def _refining_task(options: Options) -> Callable[..., Task] | None:
     refining, flawed = options.refining, []
     if not refining.refinement_share:
+        require(not refining.flawed_proofs, "--flawed-proofs needs a --refinement-share")
         return None
     if refining.flawed_proofs:
         flawed = [problem for problem in read_problems(refining.flawed_proofs) if problem.flawed_proof]

@@ -12,7 +12,9 @@ from vampire_bridge.church import Basis
 
 TRAINED_ON = 2
 SCALES: dict[str, dict[str, Any]] = {
-    "laptop": TINY | {"basis": "bw", "expansions": 40, "exploration": 0.3, "max_inferences": 16, "steps": 10},
+    "laptop": TINY
+    | {"prover": "e", "basis": "bw", "expansions": 20, "exploration": 0.3, "max_inferences": 8}
+    | {"steps": 10, "run_seconds": 0.5, "easy_seconds": 0.5, "episodes": 5},
     "paper": {"steps": 10, "episodes": 100, "run_seconds": 10},
 }
 

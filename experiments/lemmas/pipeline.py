@@ -30,6 +30,7 @@ class Pipeline(Proving):
 
     def learn(self, problems: Sequence[Path]) -> Path:
         """Leaves the data set in `data`, and gives the folder of the policy."""
+        self.training.check_cycle()
         data, policy = self.out / "data", self.out / "policy"
         collecting = collect.Options(
             problems=tuple(problems), out=data, episode=self.episode, search=self.search, **self.shared

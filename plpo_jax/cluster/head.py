@@ -56,6 +56,7 @@ def _serve(gpus: int, home: Path) -> None:
         ray.init(
             address="local",
             num_gpus=gpus,
+            resources={"TPU": 0},  # Ray would ask the metadata server about any that it found
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
             log_to_driver=False,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,8 +80,7 @@ def save(folder: Path, config: ModelConfig, params: Params, dtype: Any, file_byt
             parts = whole if weight.axes[0] == "layers" else [whole]
             tensors |= {key: part for (key, _), part in zip(_stored(weight), parts, strict=True)}
         index |= dict.fromkeys(tensors, name)
-        if hosts.is_leader():
-            save_file(tensors, folder / name, metadata={"format": "pt"})
+        hosts.on_leader(partial(save_file, tensors, folder / name, metadata={"format": "pt"}))
     if len(files) > 1 and hosts.is_leader():
         (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": index}, indent=2))
 

@@ -58,7 +58,3 @@ class Refining(Numbers):
     """T-RL's lambda_r, which multiplies their loss."""
     flawed_proofs: str | None = placement(None)
     """Problems with a flawed_proof column. None: the run's own recent failures."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.refinement_share or not self.flawed_proofs, "--flawed-proofs needs a --refinement-share")

@@ -1,8 +1,11 @@
 """The Lean task: the reward is for a proof of the problem's own statement that passes every check."""
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,9 @@ from plpo_jax.proving.settings import RepairRule, Rewards
 from plpo_jax.runs.records import Row
 from plpo_jax.task import BadPrompt, Prompt, Replacement, Response, Score, Task
 
+GROUPS = 64
+"""The most that are scored at once. A group stays on one worker, unless the pool has more than this."""
+
 
 class LeanTask(Task):
     def __init__(
@@ -31,7 +37,7 @@ class LeanTask(Task):
         fits: Callable[[Prompt], bool] = lambda _: True,
     ) -> None:
         """`fits` says whether a prompt is within the limit, which Lean's feedback is cut to."""
-        self.pool, self.format, self.fits, self.concurrency = pool, form, fits, pool.size
+        self.pool, self.format, self.fits, self.concurrency = pool, form, fits, min(pool.size, GROUPS)
         self._problems, self._rule, self._rewards = problems, repair, rewards or Rewards()
 
     def prompts(self) -> Sequence[Prompt]:
@@ -43,7 +49,7 @@ class LeanTask(Task):
             raise BadPrompt(
                 "; ".join(error.text for error in statement.errors[:1]) or "it does not elaborate"
             )
-        scores = {response: self._judge(prompt.data, response) for response in dict.fromkeys(responses)}
+        scores = self._each({response: partial(self._judge, prompt.data, response) for response in responses})
         return [scores[response] for response in responses]
 
     def repair(
@@ -56,9 +62,13 @@ class LeanTask(Task):
             r: replace(s, counts={**s.counts, **nothing}) for r, s in zip(responses, scores, strict=True)
         }
         if conditions.worth_trying(self._rule, [score.solved for score in scores]):
-            for index, (response, score) in enumerate(mended.items()):
-                if not score.solved:
-                    mended[response] = self._mend(prompt.data, response, score, seed + index)
+            mended |= self._each(
+                {
+                    response: partial(self._mend, prompt.data, response, score, seed + index)
+                    for index, (response, score) in enumerate(mended.items())
+                    if not score.solved
+                }
+            )
         return [mended[response] for response in responses]
 
     def revise(self, prompt: Prompt, response: Response, score: Score) -> Prompt | None:
@@ -75,6 +85,10 @@ class LeanTask(Task):
                     out / "proofs", index + 1, problem, block.code, self.pool.settings.heartbeats
                 )
         return figures.estimate(results.tactic_figures(rows), rows) | {"tactics": results.histogram(rows)}
+
+    def _each(self, jobs: dict[Response, Callable[[], Score]]) -> dict[Response, Score]:
+        with ThreadPoolExecutor(-(-self.pool.size // GROUPS)) as threads:
+            return dict(zip(jobs, threads.map(operator.call, jobs.values()), strict=True))
 
     def _reward(self, text: str, *, proved: bool) -> float:
         rewards = self._rewards

@@ -54,22 +54,25 @@ class Rollout:
     def __init__(self, size: int, threads: int, clock: Clock) -> None:
         self._size, self._clock, self._threads = size, clock, ThreadPoolExecutor(threads)
         self._scores: dict[int, Future[Group | None]] = {}
-        self._fed, self._fault = threading.Event(), list[BaseException]()
+        self._fed: Future[None] | None = None
 
     def feed(self, groups: Iterator[Sampled], score: Callable[[Sampled], Group | None]) -> None:
         """Sends each group to be scored as it comes."""
-        try:
-            with self._clock.stage("sampler"):
-                for group in groups:
-                    if hosts.is_leader():
-                        self._scores[group.prompt] = self._threads.submit(score, group)
-        except Exception as error:
-            self._fault.append(error)
-        except BaseException:
-            self.cancel()
-            raise
-        finally:
-            self._fed.set()
+        with self._clock.stage("sampler"):
+            for group in groups:
+                if hosts.is_leader():
+                    self._scores[group.prompt] = self._threads.submit(score, group)
+
+    def feed_in_background(self, groups: Iterator[Sampled], score: Callable[[Sampled], Group | None]) -> None:
+        def work() -> None:
+            try:
+                self.feed(groups, score)
+                fed.set_result(None)
+            except Exception as error:
+                fed.set_exception(error)
+
+        fed = self._fed = Future[None]()
+        threading.Thread(target=work, daemon=True).start()  # a hung request must not keep the process alive
 
     def result(self) -> list[Group | None]:
         """In the order of the prompts. None for one that could not be scored."""
@@ -82,10 +85,9 @@ class Rollout:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _wait(self) -> list[Group | None]:
-        with self._clock.stage("sample"):
-            self._fed.wait()
-        if self._fault:
-            raise self._fault[0]
+        if self._fed:
+            with self._clock.stage("sample"):
+                self._fed.result()
         with self._clock.stage("score"):
             return [self._scores[index].result() for index in range(self._size)]
 
@@ -119,10 +121,11 @@ class Collector:
         )
         with self.clock.stage("sample" if in_process else "sync"):
             groups = self.sampler.sample(params, [prompt.tokens for prompt in prompts], seeds)
-            if in_process:
-                rollout.feed(groups, score)
-            else:
-                threading.Thread(target=rollout.feed, args=(groups, score), daemon=True).start()
+            try:
+                (rollout.feed if in_process else rollout.feed_in_background)(groups, score)
+            except BaseException:
+                rollout.cancel()
+                raise
         return rollout
 
     def _score(self, encoded: Encoded, group: Sampled, repair_seed: int | None) -> Group | None:

@@ -1,7 +1,8 @@
 """Orbax checkpoints. Each has `weights`, `optimiser` and a JSON `progress`, and restores on any mesh."""
 
+import os
+import re
 import shutil
-import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,8 @@ class Checkpoints:
         except (OSError, ValueError) as error:  # TensorStore's errors are ValueErrors
             for partial in self._folder.glob(f"{iteration}.*"):
                 shutil.rmtree(partial, ignore_errors=True)
-            cause = textwrap.shorten(str(error).partition("[source locations")[0], 400)
+            code = re.search(r"os_error_code='(\d+)'", str(error))
+            cause = os.strerror(int(code[1])) if code else error
             raise RunStopped(
                 f"cannot write checkpoint {iteration} in {self._folder}: {cause}. The earlier ones are intact. "
                 "Make room, and run the same command to resume"

@@ -89,3 +89,15 @@ def test_each_launch_in_the_manual_parses(commands):
         train, evaluate = commands(line)
         assert (train.serving, train.cluster) == (evaluate.serving, evaluate.cluster)
         assert train.serving.in_use != ("--distributed" in shlex.split(line))
+
+
+def test_a_script_passes_sigterm_on_and_waits_for_the_checkpoint(tmp_path):
+    trainer = tmp_path / "plpo"
+    trap = "trap 'sleep 0.2; echo saved; exit 143' TERM"
+    trainer.write_text(f"#!/bin/sh\n{trap}\necho $1\nwhile sleep 0.05; do :; done\n")
+    trainer.chmod(0o755)
+    command, env = [PAPERS / "proofaug-plus.sh", *"abcd"], {"PATH": f"{tmp_path}:{os.defpath}"}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as script:
+        assert script.stdout.readline() == "train\n"
+        script.terminate()
+        assert (script.wait(), script.stdout.read()) == (143, "saved\n")

@@ -1,5 +1,6 @@
 """A real vLLM server, launched or attached. `make test-vllm` installs one and runs these."""
 
+import itertools
 import json
 import os
 import socket
@@ -16,8 +17,10 @@ from experiments import cli
 from plpo_jax.errors import RunStopped
 from plpo_jax.models.policy import make_policy
 from plpo_jax.rollout.vllm import launched
+from plpo_jax.rollout.vllm.engine import Engine
 from plpo_jax.rollout.vllm.sampler import Vllm, VllmSampler
-from plpo_jax.rollout.vllm.server import Attached, Export
+from plpo_jax.rollout.vllm.server import Attached, Export, ServerFault
+from plpo_jax.rollout.vllm.weights import Publisher
 from plpo_jax.runs import trained
 from plpo_jax.runs.records import read_rows
 from plpo_jax.settings import Devices, Limits, VllmSettings
@@ -39,11 +42,11 @@ SAME = 1e-3
 """Both compute in float32. One update moves a log-prob by far more."""
 
 
-def assert_whole(out, iterations, *, overlap):
+def assert_whole(out, iterations):
     """Every prompt of each epoch has one full group, and the server's log-probs followed the trainer's."""
     rows = read_rows(out / "metrics.jsonl")
     assert [row["iteration"] for row in rows] == list(range(1, iterations + 1))
-    assert [row["policy_version"] for row in rows] == [max(0, i - overlap) for i in range(iterations)]
+    assert [row["policy_version"] for row in rows] == [max(0, i - 1) for i in range(iterations)]
     assert max(row["mismatch/token"] for row in rows) < SAME
     groups = [group for path in sorted((out / "rollouts").iterdir()) for group in read_rows(path)]
     assert [len(group["samples"]) for group in groups] == [4] * 4 * iterations
@@ -70,11 +73,9 @@ def test_plpo_learns_from_a_launched_server_that_is_killed_on_the_way(prover, tm
         assert process.wait() == 143
         assert process.stderr.read().count("Reviving vLLM") == 1
     assert_all_end(family)
-    (done,) = (
-        int(path.name)
-        for path in (tmp_path / "checkpoints").glob(f"{len(list(tmp_path.glob('rollouts/*')))}")
-    )
-    rewards = [row["reward"] for row in assert_whole(tmp_path, done, overlap=True)]
+    done = len(read_rows(tmp_path / "metrics.jsonl"))
+    assert (tmp_path / "checkpoints" / str(done)).is_dir()
+    rewards = [row["reward"] for row in assert_whole(tmp_path, done)]
     assert np.mean(rewards[-4:]) > np.mean(rewards[:2]) + 0.1
     assert not (tmp_path / "vllm" / "weights").exists()
 
@@ -115,7 +116,7 @@ def server(prover, tmp_path_factory):
 def served(prover, server, tmp_path):
     model = trained.open_model(prover[1])
     limits = Limits(max_prompt_tokens=48, max_response_tokens=3)
-    policy = make_policy(model.config, limits, Devices(), temperature=3.0, vocabulary=model.tokenizer.size)
+    policy = make_policy(model.config, limits, Devices(), temperature=2.0, vocabulary=model.tokenizer.size)
     with Vllm(VllmSettings(vllm_urls=(server.url,))).serve(policy, model.tokenizer, tmp_path, 64) as fleet:
         yield fleet, model.load(policy.mesh)
 
@@ -126,7 +127,7 @@ def test_samples_follow_the_whole_policy_and_their_seeds(served):
     groups = {group.prompt: group for group in sampler.sample(params, [prompt] * 9, [*range(8), 0])}
     assert groups[8].responses == groups[0].responses
     responses = [response for seed in range(8) for response in groups[seed].responses]
-    assert len(set(responses)) > 120
+    assert len(set(responses)) > 100
     logits = policy.decoder.apply({"params": params}, np.array([prompt]))[0, -1, : policy.vocabulary]
     expected = jax.nn.log_softmax(logits / policy.temperature)
     for group in groups.values():
@@ -148,6 +149,33 @@ def test_a_reload_that_reports_success_and_does_nothing_is_caught(served, monkey
         fleet.sync(params | {"final_norm": params["final_norm"] * change}, ())
 
 
+def test_a_server_is_put_right_after_a_change_from_outside_and_after_a_fault_while_it_is_busy(
+    served, monkeypatch
+):
+    fleet, params = served
+    sampler, post, calls = VllmSampler(fleet, 4), Attached.post, itertools.count()
+
+    def responses():
+        groups = sorted(sampler.sample(params, [(5, 6, 7)] * 32, range(32)), key=lambda group: group.prompt)
+        return [group.responses for group in groups]
+
+    def failing_once(server, path, body):
+        if "seed" in body and next(calls) == 8:
+            raise ServerFault("injected")
+        return post(server, path, body)
+
+    expected = responses()
+    outsider = Publisher(
+        fleet.policy, fleet.publisher._tokenizer, fleet.publisher._export.folder.with_name("other")
+    )
+    Engine(fleet.engines[0].server, 0.1).load(
+        outsider.publish(params | {"final_norm": -params["final_norm"]}, (5,))
+    )
+    monkeypatch.setattr(Attached, "post", failing_once)
+    assert responses() == expected
+    assert next(calls) == 33
+
+
 def test_eval_refines_on_the_server(prover, server, capsys):
     assert cli.main(["eval", *prover, "--vllm-urls", server.url, "--samples", "2", "--rounds", "2"]) == 0
     summary = json.loads(capsys.readouterr().out)
@@ -158,7 +186,7 @@ def test_eval_refines_on_the_server(prover, server, capsys):
 def test_a_hung_request_is_repeated_and_a_server_that_stays_away_stops_a_run_that_resumes(
     prover, server, tmp_path
 ):
-    flags = ["train", "plpo", *prover, *RL.split(), "--out", tmp_path, "--checkpoint-every", 2]
+    flags = ["train", "plpo", *prover, *RL.split(), "--out", tmp_path, "--checkpoint-every", 2, "--overlap"]
     flags += ["--vllm-urls", server.url, "--vllm-seconds", 8]
     try:
         with running(toy.start(*flags, "--iterations", 10_000)) as process:
@@ -174,4 +202,4 @@ def test_a_hung_request_is_repeated_and_a_server_that_stays_away_stops_a_run_tha
         server.process.resume()
     iterations = len(read_rows(tmp_path / "metrics.jsonl")) + 2
     assert cli.main(list(map(str, [*flags, "--iterations", iterations]))) == 0
-    assert_whole(tmp_path, iterations, overlap=False)
+    assert_whole(tmp_path, iterations)

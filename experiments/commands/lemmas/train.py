@@ -45,6 +45,7 @@ def run(options: Options) -> None:
 
 
 def execute(options: Options) -> dict[str, Any]:
+    options.training.check_cycle()
     collected, dataset = read_experiment(options.data, "lemmas collect"), read_dataset(options.data)
     require(dataset, f"{options.data} has no samples")
 

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 ATTEMPTS = 3
+RESET_CACHE = "/reset_prefix_cache?reset_running_requests=true"  # after a fault, some may be in flight
 NOTICEABLE = 1e-3
 """When the trainer's log-probs move by this much a token, a server's cannot stay exactly as they were."""
 
@@ -27,6 +28,11 @@ class Engine:
         self._proved: tuple[Version, np.ndarray] | None = None
         """The last version that it was shown to hold, and its own log-probs then."""
         self._held: Version | None = None
+
+    def load(self, version: Version) -> None:
+        """Even if it had that version: it may have been restarted from outside since."""
+        self._held = None
+        self.run(version, lambda _: None)
 
     def run(self, version: Version, request: Callable[[Server], T]) -> T:
         """From any thread. After a fault the server is revived, synced and proved before it is asked again."""
@@ -58,8 +64,8 @@ class Engine:
         else:
             reload = {"method": "reload_weights", "kwargs": {"weights_path": str(version.export.folder)}}
             self.server.post("/collective_rpc", reload)
-            if (self.server.post("/reset_prefix_cache", {}) or {}).get("success") is False:
-                raise ServerFault("it kept the old weights' prefix cache: is another client using it?")
+            if (self.server.post(RESET_CACHE, {}) or {}).get("success") is False:
+                raise ServerFault("it kept the old weights' prefix cache")
         self._alive = True
         self._prove(version)
         self._held = version

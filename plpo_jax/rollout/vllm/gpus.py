@@ -3,6 +3,8 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from plpo_jax.errors import require
 from plpo_jax.settings import VllmSettings
@@ -10,18 +12,23 @@ from plpo_jax.settings import VllmSettings
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-def set_aside(settings: VllmSettings) -> list[str]:
-    """The last GPUs, for the servers. This process no longer sees them. With no GPU, all share the CPU."""
+@contextmanager
+def set_aside(settings: VllmSettings) -> Iterator[list[str]]:
+    """The last GPUs, for the servers. Meanwhile this process does not see them. With no GPU, all share the CPU."""
     wanted = settings.vllm_servers * settings.vllm_devices
     if not wanted or not (found := visible()):
-        return []
+        yield []
+        return
     require(
         wanted < len(found),
         f"--vllm-servers {settings.vllm_servers} with --vllm-devices {settings.vllm_devices} leaves the trainer "
         f"none of this host's {len(found)} GPUs",
     )
     os.environ[VISIBLE] = ",".join(found[:-wanted])
-    return found[-wanted:]
+    try:
+        yield found[-wanted:]
+    finally:
+        os.environ[VISIBLE] = ",".join(found)
 
 
 def visible() -> list[str]:

@@ -40,13 +40,7 @@ class Launched:
         self._process = partial(
             Process, str(Path(python).absolute()) if os.sep in python else python, settings
         )
-        self._start = partial(
-            Actor,
-            patience=cluster.patience,
-            calls=calls,
-            num_cpus=0,  # the Lean workers may have taken them all
-            num_gpus=settings.vllm_devices if cluster.has_gpus else 0,
-        )
+        self._cluster, self._calls, self._gpus = cluster, calls, settings.vllm_devices
         self._patience, self._lock, self._closed = cluster.patience, threading.Lock(), False
         self._actor: Actor | None = None
 
@@ -57,7 +51,11 @@ class Launched:
                 raise RunStopped("the servers were closed")
             if self._actor:
                 self._actor.kill()
-            actor = self._actor = self._start(self._process)
+            # The GPU nodes may not have joined yet. No CPU is asked for: the Lean workers may have them all.
+            wanted = self._gpus if trainer[1] or self._cluster.has_gpus else 0
+            actor = self._actor = Actor(
+                self._process, patience=self._patience, calls=self._calls, num_cpus=0, num_gpus=wanted
+            )
         try:
             if not actor.is_ready(self._patience):
                 raise RunStopped(

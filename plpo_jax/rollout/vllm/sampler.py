@@ -79,18 +79,17 @@ class Fleet:
     _latest: tuple[list[Any], Version] | None = field(default=None, init=False)
 
     def sync(self, params: Params, text: Tokens) -> Version:
-        """Puts `params` on every server, unless they were the last. No request may be in flight."""
+        """Puts `params` on every server. No request may be in flight."""
         arrays = jax.tree.leaves(params)
-        if self._latest and all(old() is new for old, new in zip(self._latest[0], arrays, strict=True)):
-            return self._latest[1]
-        version = self.publisher.publish(params, text)
+        if not (self._latest and all(old() is new for old, new in zip(self._latest[0], arrays, strict=True))):
+            self._latest = list(map(weakref.ref, arrays)), self.publisher.publish(params, text)
+        version = self._latest[1]
 
         def on_each() -> None:
             with ThreadPool(len(self.engines)) as threads:
-                list(threads.imap_unordered(lambda engine: engine.run(version, lambda _: None), self.engines))
+                list(threads.imap_unordered(lambda engine: engine.load(version), self.engines))
 
         hosts.on_leader(on_each)
-        self._latest = list(map(weakref.ref, arrays)), version
         return version
 
 

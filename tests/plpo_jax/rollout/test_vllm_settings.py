@@ -17,9 +17,10 @@ from tests import toy
 def test_the_servers_get_the_last_gpus_and_the_trainer_keeps_the_rest(monkeypatch):
     monkeypatch.setenv(gpus.VISIBLE, "1,2,4,5,6,7")
     with pytest.raises(UsageError, match="none of this host's 6 GPUs"):
-        gpus.set_aside(VllmSettings(vllm_servers=3, vllm_devices=2))
-    assert gpus.set_aside(VllmSettings(vllm_servers=2, vllm_devices=2)) == ["4", "5", "6", "7"]
-    assert os.environ[gpus.VISIBLE] == "1,2"
+        gpus.set_aside(VllmSettings(vllm_servers=3, vllm_devices=2)).__enter__()
+    for _ in range(2):
+        with gpus.set_aside(VllmSettings(vllm_servers=2, vllm_devices=2)) as spare:
+            assert (spare, os.environ[gpus.VISIBLE]) == (["4", "5", "6", "7"], "1,2")
 
 
 @pytest.mark.parametrize("url", ["127.0.0.1:8000", "http://127.0.0.1:8000/v1", "file:///model"])
