@@ -6,13 +6,12 @@ from typing import Any, Literal
 
 from experiments import cli
 from experiments.commands.lemmas import church
-from experiments.commands.lemmas.train import TINY
-from experiments.lemmas.pipeline import Pipeline
+from experiments.lemmas.pipeline import SMALL_DATA, Pipeline
 from vampire_bridge.church import Basis
 
 TRAINED_ON = 2
 SCALES: dict[str, dict[str, Any]] = {
-    "laptop": TINY
+    "laptop": SMALL_DATA
     | {"prover": "e", "basis": "bw", "expansions": 20, "exploration": 0.3, "max_inferences": 8}
     | {"steps": 10, "run_seconds": 0.5, "easy_seconds": 0.5, "episodes": 5},
     "paper": {"steps": 10, "episodes": 100, "run_seconds": 10},

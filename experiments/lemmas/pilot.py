@@ -6,15 +6,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from experiments import cli
-from experiments.commands.lemmas.train import TINY
-from experiments.lemmas.pipeline import Pipeline
+from experiments.lemmas.pipeline import SMALL_DATA, Pipeline
 from plpo_jax.errors import require
 
 PROBLEMS: dict[Literal["vampire", "e"], str] = {"vampire": "GRP001-1", "e": "GRP612-1"}
 SCALES: dict[str, dict[str, Any]] = {
-    "laptop": TINY
-    | {"expansions": 300, "exploration": 0.3, "max_inferences": 16, "steps": 10, "run_seconds": 1}
-    | {"tau": 40, "emphasis": 1, "patience": 15, "epochs": 25},
+    "laptop": SMALL_DATA
+    | {"expansions": 300, "exploration": 0.3, "max_inferences": 16, "steps": 10, "run_seconds": 1},
     "paper": {"expansions": 5000, "episodes": 1000},
 }
 

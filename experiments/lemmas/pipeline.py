@@ -14,6 +14,9 @@ from vampire_bridge.settings import Episode, Search
 
 log = logging.getLogger(__name__)
 
+SMALL_DATA = train.TINY | {"tau": 40, "emphasis": 1, "patience": 15, "epochs": 25}
+"""For a few hundred samples: targets close to the best action, and time for a noisy validation loss to fall."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pipeline(Proving):
