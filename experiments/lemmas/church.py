@@ -12,8 +12,8 @@ from vampire_bridge.church import Basis
 TRAINED_ON = 2
 SCALES: dict[str, dict[str, Any]] = {
     "laptop": SMALL_DATA
-    | {"prover": "e", "basis": "bw", "expansions": 20, "exploration": 0.3, "max_inferences": 8}
-    | {"steps": 10, "run_seconds": 0.5, "easy_seconds": 0.5, "episodes": 5},
+    | {"basis": "bw", "expansions": 20, "exploration": 0.3, "max_inferences": 8}
+    | {"steps": 4, "run_seconds": 0.5, "easy_seconds": 0.5, "episodes": 5},
     "paper": {"steps": 10, "episodes": 100, "run_seconds": 10},
 }
 

@@ -12,7 +12,8 @@ from plpo_jax.errors import require
 PROBLEMS: dict[Literal["vampire", "e"], str] = {"vampire": "GRP001-1", "e": "GRP612-1"}
 SCALES: dict[str, dict[str, Any]] = {
     "laptop": SMALL_DATA
-    | {"expansions": 300, "exploration": 0.3, "max_inferences": 16, "steps": 10, "run_seconds": 1},
+    | {"expansions": 900, "exploration": 0.3, "max_inferences": 16}
+    | {"steps": 10, "run_seconds": 1, "epochs": 15},
     "paper": {"expansions": 5000, "episodes": 1000},
 }
 
