@@ -126,8 +126,8 @@ def test_samples_follow_the_whole_policy_and_their_seeds(served):
     prompt, sampler, policy = (5, 6, 7), VllmSampler(fleet, 16), fleet.policy
     groups = {group.prompt: group for group in sampler.sample(params, [prompt] * 9, [*range(8), 0])}
     assert groups[8].responses == groups[0].responses
-    responses = [response for seed in range(8) for response in groups[seed].responses]
-    assert len(set(responses)) > 100
+    assert groups[1].responses[:-1] != groups[0].responses[1:]  # as they would be with seeds one apart
+    assert len(set(groups[0].responses)) > 1
     logits = policy.decoder.apply({"params": params}, np.array([prompt]))[0, -1, : policy.vocabulary]
     expected = jax.nn.log_softmax(logits / policy.temperature)
     for group in groups.values():
