@@ -36,7 +36,7 @@ CPU = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_WAIT_POLICY": "passive",
 }
-ARGUMENTS = "--enforce-eager --max-num-seqs 64"
+ARGUMENTS = "--enforce-eager --no-enable-chunked-prefill --max-num-seqs 64"
 RL = "--prompts 4 --group-size 4 --minibatch 2 --learning-rate 1e-3 --entropy-share 1"
 SAME = 1e-3
 """Both compute in float32. One update moves a log-prob by far more."""

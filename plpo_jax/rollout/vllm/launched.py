@@ -92,7 +92,7 @@ class Process:
         self._server = Attached(f"http://127.0.0.1:{self._port}", settings.vllm_seconds)
 
     def start(self, export: Export, log: Path, trainer: tuple[str, list[str]]) -> None:
-        host = socket.gethostname()
+        host, self._log = socket.gethostname(), log
         require(
             export.folder.is_dir(), f"{host} cannot see {export.folder}: put --out on a shared file system"
         )
@@ -120,7 +120,10 @@ class Process:
         replace(self._server, seconds=START_SECONDS).revive(export, is_running)
 
     def post(self, path: str, body: dict[str, Any]) -> Any:
-        return self._server.post(path, body)
+        try:
+            return self._server.post(path, body)
+        except ServerFault as fault:
+            raise ServerFault(f"{fault}; see {self._log}") from None
 
     def _environment(self) -> dict[str, str]:
         """vLLM compiles with the tools beside its interpreter, and needs more than the one thread that Ray allows."""
