@@ -90,9 +90,7 @@ def _set_up_logging() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-    logging.getLogger("absl").setLevel(
-        logging.CRITICAL
-    )  # Orbax logs a traceback for each error that it raises
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
     for package in ("experiments", "gnn", "lean_bridge", "plpo_jax", "vampire_bridge"):
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)

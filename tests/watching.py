@@ -8,19 +8,19 @@ import psutil
 from plpo_jax.runs.records import read_rows
 
 
-def wait_until(condition, process=None, seconds=400):
+def wait_until(condition, process=None, seconds=120):
     """Gives the condition's value. The process must stay alive until then."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert process is None or process.poll() is None, process.stderr and process.stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+        assert time.monotonic() < deadline, "This would have waited for ever."
+        time.sleep(0.01)
     return value
 
 
 def more_iterations(process, out, count=2):
     target = len(read_rows(out / "metrics.jsonl")) + count
-    wait_until(lambda: len(read_rows(out / "metrics.jsonl")) >= target, process)
+    wait_until(lambda: len(read_rows(out / "metrics.jsonl")) >= target, process, seconds=400)
 
 
 def descendants(pid, text=""):
@@ -33,15 +33,16 @@ def descendants(pid, text=""):
     return found
 
 
-def assert_all_end(processes):
-    def has_ended(process):
-        try:
-            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
+
+def assert_all_end(processes):
     assert processes
-    wait_until(lambda: all(map(has_ended, processes)), seconds=60)
+    wait_until(lambda: all(map(is_gone, processes)), seconds=60)
 
 
 @contextlib.contextmanager

@@ -39,9 +39,7 @@ def connect(settings: RaySettings, gpus: Sequence[str] = ()) -> Iterator["Cluste
 
         # Ray reads the variables for these two on import, which the user's own code may have done already.
         ray_constants.ENABLE_RAY_CLUSTER = not on_loopback
-        auto_init_hook.enable_auto_connect = (
-            False  # or a stray call would start a cluster with Ray's defaults
-        )
+        auto_init_hook.enable_auto_connect = False  # or a stray call would start a default cluster
         handler = signal.getsignal(signal.SIGTERM)
         stack.callback(ray.shutdown)
         try:

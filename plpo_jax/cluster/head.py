@@ -28,7 +28,7 @@ def environment(home: Path) -> dict[str, str]:
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     private = {"HOME": str(home), "RAY_TMPDIR": str(home), USER_HOME: str(Path.home())}
-    user_packages = {"PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or str(site.getuserbase())}
+    user_packages = {"PYTHONUSERBASE": str(site.getuserbase())}
     fair = {"RAY_worker_niceness": "0"}  # a proof's time limit must not depend on who started its worker
     return {**fair, **os.environ, **QUIET, **LOOPBACK, **private, **user_packages}
 

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -26,6 +25,7 @@ from lean_bridge.supervisor import Supervisor
 from lean_bridge.verdict import Reason
 from lean_bridge.worker import Worker
 from tests.lean_bridge.samples import SUCCESSOR, WITNESS, answer, fenced, theorem
+from tests.watching import is_gone, wait_until
 
 GOOD = answer(SUCCESSOR, "omega")
 ASLEEP = answer(SUCCESSOR, "sleep 9999999")
@@ -57,20 +57,6 @@ def watch(lean):
     yield make
     for watched in made:
         watched.checker.supervisor.stop()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline, "This would have waited for ever."
-        time.sleep(0.01)
-
-
-def is_gone(process: psutil.Process) -> bool:
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(

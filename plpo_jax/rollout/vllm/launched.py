@@ -41,11 +41,11 @@ class Launched:
             Process, str(Path(python).absolute()) if os.sep in python else python, settings
         )
         self._cluster, self._calls, self._gpus = cluster, calls, settings.vllm_devices
-        self._patience, self._lock, self._closed = cluster.patience, threading.Lock(), False
+        self._lock, self._closed = threading.Lock(), False
         self._actor: Actor | None = None
 
     def revive(self, export: Export) -> bool:
-        trainer = socket.gethostname(), gpus.visible()
+        patience, trainer = self._cluster.patience, (socket.gethostname(), gpus.visible())
         with self._lock:
             if self._closed:
                 raise RunStopped("the servers were closed")
@@ -54,12 +54,12 @@ class Launched:
             # The GPU nodes may not have joined yet. No CPU is asked for: the Lean workers may have them all.
             wanted = self._gpus if trainer[1] or self._cluster.has_gpus else 0
             actor = self._actor = Actor(
-                self._process, patience=self._patience, calls=self._calls, num_cpus=0, num_gpus=wanted
+                self._process, patience=patience, calls=self._calls, num_cpus=0, num_gpus=wanted
             )
         try:
-            if not actor.is_ready(self._patience):
+            if not actor.is_ready(patience):
                 raise RunStopped(
-                    f"Ray found no free GPUs for vLLM's {self.name} in {self._patience:g} s. "
+                    f"Ray found no free GPUs for vLLM's {self.name} in {patience:g} s. "
                     "Add a node, lower --vllm-servers, or raise --ray-wait-seconds"
                 )
             actor.call(Process.start, export, export.folder.with_name(f"{self.name}.log"), trainer)
