@@ -90,11 +90,19 @@ def _set_up_logging() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
+    for library in ("absl", "asyncio"):  # Orbax logs each error that it raises, and so do its tasks
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    sys.unraisablehook = _unless_a_late_write
     for package in ("experiments", "gnn", "lean_bridge", "plpo_jax", "vampire_bridge"):
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)
         logger.handlers, logger.propagate = [_AboveTheBars()], False
+
+
+def _unless_a_late_write(unraisable: Any) -> None:
+    """When one write of a checkpoint fails, Orbax closes its event loop, and each other write then complains."""
+    if unraisable.exc_value.args != ("Event loop is closed",):
+        sys.__unraisablehook__(unraisable)
 
 
 def _fail(cause: object, status: int) -> int:
