@@ -9,6 +9,7 @@ from typing import Any
 
 from experiments import options
 from lean_bridge.errors import BadInput, LeanFailure
+from lean_bridge.toolchain import cache_folder
 from plpo_jax.errors import RunStopped, UsageError
 from plpo_jax.progress import console
 from plpo_jax.termination import Terminated, Termination
@@ -56,6 +57,7 @@ def run(kind: type, work: Callable[[Any], None], program: str, arguments: Sequen
     """Parses the arguments as `kind` and does the work. Status 2 means bad input, and 1 any other failure."""
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     _set_up_logging()
+    _keep_compilations()
     termination = Termination()
     try:
         with termination.listening(), termination.allowed():
@@ -97,6 +99,12 @@ def _set_up_logging() -> None:
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)
         logger.handlers, logger.propagate = [_AboveTheBars()], False
+
+
+def _keep_compilations() -> None:
+    """JAX reads these when it is imported. It drops the programs used least recently beyond that size."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2 * 10**9))
 
 
 def _unless_a_late_write(unraisable: Any) -> None:

@@ -1,12 +1,13 @@
 """The residual GCN (section 4.5, Figures 4 and 5)."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import jraph
-from jaxtyping import Array, Bool, Float
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gnn.batches import Batch, batch
 from gnn.graphs import LABELS, encode
@@ -27,52 +28,74 @@ class Network(nn.Module):
         """log π(action | its graph). Entries for padding are finite, and mean nothing."""
         embedded = nn.Embed(LABELS, self.shape.channels, name="embedding")(batch.graphs.nodes)
         modules = nn.scan(
-            nn.remat(Residual, prevent_cse=False),
+            nn.remat(
+                Residual, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names("between")
+            ),
             variable_axes={"params": 0, "batch_stats": 0},
             split_rngs={"params": True},
             in_axes=nn.broadcast,
             out_axes=1,
             length=self.shape.modules,
         )
-        _, actions = modules(training, name="modules")(embedded, batch)
+        _, actions = modules(training, name="modules")(
+            embedded, _links(jax.tree.map(jnp.asarray, batch.graphs)), batch.actions
+        )
         hidden = nn.relu(nn.Dense(self.shape.hidden, name="hidden")(actions.reshape(len(actions), -1)))
         # Starting at zero makes the first policy uniform. A bias would cancel in the softmax.
         logits = nn.Dense(1, use_bias=False, kernel_init=nn.initializers.zeros, name="output")(hidden)
         return _log_softmax(logits[:, 0], batch)
 
 
+class Links(NamedTuple):
+    """The edges of both directions, over nodes split in halves: 2i is node i's along them, 2i + 1 against."""
+
+    senders: Int[Array, " links"]
+    receivers: Int[Array, " links"]
+    share: Float[Array, "halves 1"]
+    """One over the degree, with the self-loop."""
+    real: Bool[Array, "nodes 1"]
+
+
 class Residual(nn.Module):
     training: bool
 
     @nn.compact
-    def __call__(self, nodes: Nodes, batch: Batch) -> tuple[Nodes, Float[Array, "actions channels"]]:
-        real = jraph.get_node_padding_mask(batch.graphs._replace(nodes=nodes))
-        change = nodes
-        for name in ("first", "second"):
-            change = Layer(self.training, name=name)(change, batch.graphs, real)
-        nodes = nodes + change
-        return nodes, nodes[batch.actions]
+    def __call__(
+        self, nodes: Nodes, links: Links, actions: ArrayLike
+    ) -> tuple[Nodes, Float[Array, "actions channels"]]:
+        between = checkpoint_name(Layer(self.training, name="first")(nodes, links), "between")
+        nodes = nodes + Layer(self.training, name="second")(between, links)
+        return nodes, nodes[actions]
 
 
 class Layer(nn.Module):
     training: bool
 
     @nn.compact
-    def __call__(self, nodes: Nodes, graphs: jraph.GraphsTuple, real: Bool[Array, " nodes"]) -> Nodes:
+    def __call__(self, nodes: Nodes, links: Links) -> Nodes:
         """Batch norm, ReLU, then D⁻¹(A + I) H W along the edges and again against them, side by side."""
+        channels = nodes.shape[-1]
         norm = nn.BatchNorm(use_running_average=not self.training, momentum=0.9, name="norm")
-        along = graphs._replace(nodes=nn.relu(norm(nodes, mask=real[:, None])))
-        against = along._replace(senders=graphs.receivers, receivers=graphs.senders)
+        kernels = [Kernel(name=name)(channels) for name in ("along", "against")]
+        halves = (nn.relu(norm(nodes, mask=links.real)) @ jnp.hstack(kernels)).reshape(-1, channels // 2)
+        sent = halves.at[links.senders].get(mode="promise_in_bounds")
+        summed = halves.at[links.receivers].add(sent, mode="promise_in_bounds")
+        return (summed * links.share).reshape(nodes.shape)
 
-        def convolve(directed: jraph.GraphsTuple, name: str) -> Nodes:
-            return jraph.GraphConvolution(
-                nn.Dense(nodes.shape[-1] // 2, use_bias=False, name=name),
-                aggregate_nodes_fn=jraph.segment_mean,
-                add_self_edges=True,
-                symmetric_normalization=False,
-            )(directed).nodes
 
-        return jnp.concatenate([convolve(along, "along"), convolve(against, "against")], axis=-1)
+class Kernel(nn.Module):
+    @nn.compact
+    def __call__(self, channels: int) -> Array:
+        return self.param("kernel", nn.initializers.lecun_normal(), (channels, channels // 2))
+
+
+def _links(graphs: jraph.GraphsTuple) -> Links:
+    senders, receivers, real = graphs.senders, graphs.receivers, jraph.get_node_padding_mask(graphs)
+    starts, ends = (
+        jnp.concatenate([2 * a, 2 * b + 1]) for a, b in ((senders, receivers), (receivers, senders))
+    )
+    degrees = 1 + jraph.segment_sum(jnp.ones(len(ends)), ends, 2 * len(real))
+    return Links(starts, ends, 1 / degrees[:, None], real[:, None])
 
 
 def initialise(shape: Shape, seed: int) -> Variables:

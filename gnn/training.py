@@ -34,7 +34,7 @@ def train(dataset: Sequence[Searched], out: Path, shape: Shape, settings: Traini
     with closing(records.Log(out / "metrics.jsonl", kept_through=epoch)) as history:
         while epoch < min(settings.epochs, best_epoch(history.rows) + settings.patience):
             epoch, began = epoch + 1, time.monotonic()
-            state, loss = _epoch(learner, state, training, settings, epoch)
+            state, loss = run_epoch(learner, state, training, settings, epoch)
             score = _validation_loss(learner, state, validation, settings)
             if not math.isfinite(loss + score):
                 raise RunStopped(f"the loss is not finite in epoch {epoch}; lower --max-learning-rate")
@@ -50,7 +50,7 @@ def best_epoch(rows: Sequence[records.Row]) -> int:
     return min(rows, key=lambda row: row["validation_loss"])["iteration"] if rows else 0
 
 
-def _epoch(
+def run_epoch(
     learner: Learner, state: TrainState, training: Sequence[Example], settings: Training, epoch: int
 ) -> tuple[TrainState, float]:
     order = np.random.default_rng([settings.seed, epoch]).permutation(len(training))

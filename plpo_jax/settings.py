@@ -116,6 +116,8 @@ class Devices(Numbers):
     """Precision of the arithmetic. auto: float32 on a CPU, else bfloat16."""
     remat: bool = placement(True)
     """Recompute each layer in the backward pass, to save memory."""
+    fused_attention: bool = placement(True)
+    """Use cuDNN's attention on a GPU and Splash on a TPU, where they apply."""
     micro_batch_tokens: int = placement(512)
     """Tokens per device in one pass of the learner; raised to fit the longest prompt and response."""
     sample_batch: int = placement(128)

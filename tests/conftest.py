@@ -12,6 +12,7 @@ QUICK_COMPILATION = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_e
 if version("jax").startswith("0.10."):
     QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
 
 
 @pytest.fixture(scope="session")

@@ -111,3 +111,11 @@ def without_times(rows):
         {name: value for name, value in row.items() if not name.startswith(("seconds", "idle/"))}
         for row in rows
     ]
+
+
+def value_and_gradients(function, inputs, cotangent):
+    def both(*inputs):
+        value, backward = jax.vjp(function, *inputs)
+        return value, backward(cotangent)
+
+    return jax.jit(both)(*inputs)

@@ -10,6 +10,7 @@ import numpy as np
 from experiments.lemmas import results
 from experiments.lemmas.inputs import Loaded
 from experiments.lemmas.settings import Episodes
+from experiments.tables import markdown
 from plpo_jax.runs.records import Row
 from vampire_bridge.clauses import EMPTY, ClauseSet
 from vampire_bridge.environment import net_effort
@@ -113,7 +114,7 @@ def table(summaries: Mapping[str, Row]) -> str:
         for name, summary in summaries.items()
         for policy, s in summary.items()
     ]
-    return results.markdown(HEADER, lines)
+    return markdown(HEADER, lines)
 
 
 def _shown(value: float | None, form: str) -> str:

@@ -1,9 +1,8 @@
 """Results that are kept a row at a time, so that work resumes, and the tables made from them."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 from plpo_jax import progress
 from plpo_jax.runs import records
@@ -23,11 +22,6 @@ def complete(path: Path, jobs: Jobs, title: str, each: Callable[..., Iterable[Ro
             rows[row["key"]] = row
             advance()
     return [rows[key] for key in jobs]
-
-
-def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
 def publish(out: Path, summary: Row, table: str) -> None:

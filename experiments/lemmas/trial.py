@@ -10,6 +10,7 @@ from pathlib import Path
 from experiments.lemmas import results
 from experiments.lemmas.inputs import Loaded
 from experiments.lemmas.settings import Trial
+from experiments.tables import markdown
 from plpo_jax.runs.records import Row
 from vampire_bridge.clauses import Clause, ClauseSet
 from vampire_bridge.provers.dialect import Status
@@ -138,7 +139,7 @@ def table(summary: Row, seconds: float, members: int) -> str:
             "" if cost is None else f"{cost:.2f}",
         )
 
-    return results.markdown(HEADER, (line(name, row) for name, row in summary.items()))
+    return markdown(HEADER, (line(name, row) for name, row in summary.items()))
 
 
 def _row(one: Loaded, run: Run) -> Row:

@@ -16,6 +16,7 @@ from plpo_jax.learner.packing import MicroBatch, Sample
 from plpo_jax.learner.steps import State, Statistics, Steps
 from plpo_jax.models import lora, sharding
 from plpo_jax.models.hugging_face import Model
+from plpo_jax.models.tokenizer import Tokens
 from plpo_jax.models.weights import Params
 
 
@@ -24,6 +25,10 @@ class Measured(NamedTuple):
 
     logp: np.ndarray
     entropy: np.ndarray
+
+
+Seen = dict[tuple[Tokens, Tokens], Measured]
+"""The old policy's measurements, by `Sample.text`."""
 
 
 class Learner:
@@ -67,40 +72,51 @@ class Learner:
         return measure(self.steps, variables, samples)
 
     def freeze(
-        self, samples: Sequence[Sample], *, also: Sequence[Sample] = ()
-    ) -> tuple[list[Sample], list[tuple[Sample, Measured]]]:
-        """Gives `samples` the old policy's log-probs. Measures `also` under it in the same pass."""
+        self, samples: Sequence[Sample], *, also: Sequence[Sample] = (), first: int = 0
+    ) -> tuple[list[Sample], Seen]:
+        """Gives `samples` the old policy's log-probs. Measures `also` under it in the same pass.
+
+        The `first` samples are those of the next update. If the old policy is the current one they need no
+        pass, and that update measures them.
+        """
         trained = [sample for sample in samples if self.affects_gradient(sample)]
-        wanted = list({_text(sample): sample for sample in (*trained, *also)}.values())
-        old = dict(zip(map(_text, wanted), self.measure(wanted, old=True), strict=True))
-        frozen = {sample: replace(sample, old_logp=old[_text(sample)].logp) for sample in trained}
+        spared = set(samples[: first if self.previous is None else 0]).intersection(trained)
+        later, free = [sample for sample in trained if sample not in spared], {s.text for s in spared}
+        wanted = {s.text: s for s in also if s.text not in free} | {s.text: s for s in later}
+        seen = dict(zip(wanted, self.measure(list(wanted.values()), old=True), strict=True))
+        frozen = {s: replace(s, old_logp=None if s in spared else seen[s.text].logp) for s in trained}
         if self.steps.loss.kl_weight:
             for sample, reference in zip(trained, self.measure(trained, reference=True), strict=True):
                 frozen[sample] = replace(frozen[sample], ref_logp=reference.logp)
-        return [frozen.get(s, s) for s in samples], [(sample, old[_text(sample)]) for sample in also]
+        return [frozen.get(s, s) for s in samples], seen
 
-    def gradient(self, minibatch: Sequence[Sample]) -> tuple[Params, Statistics]:
-        """The minibatch's gradient and summed statistics, however it is split and whatever is skipped."""
+    def gradient(self, minibatch: Sequence[Sample], seen: Seen | None = None) -> tuple[Params, Statistics]:
+        """The minibatch's gradient and summed statistics, however it is split and whatever is skipped.
+
+        Adds to `seen` the samples that have no `old_logp`.
+        """
         lengths = np.array([len(sample.response) for sample in minibatch])
         denominators = np.array(
             [losses.denominator(f, lengths) for f in (self.steps.loss.function, losses.kl)], "f"
         )
+        trained = [sample for sample in minibatch if self.affects_gradient(sample)]
         total, parts = self.steps.zeros(), []
-        for _, batch in _batches(
-            self.steps, [sample for sample in minibatch if self.affects_gradient(sample)]
-        ):
-            total, statistics = self.steps.accumulate(
+        for order, batch in _batches(self.steps, trained):
+            total, statistics, measured = self.steps.accumulate(
                 total, self.state.trained, self.base, batch, denominators
             )
             parts.append(statistics)
+            if seen is not None and any(trained[index].old_logp is None for index in order):
+                unpacked = _unpack(trained, order, measured).items()
+                seen.update({trained[i].text: one for i, one in unpacked if trained[i].old_logp is None})
         sums: Any = Counter(loss=0)
         for statistics in jax.device_get(parts):
             sums.update({name: float(value) for name, value in statistics.items()})
         return total, dict(sums)
 
-    def update(self, minibatch: Sequence[Sample]) -> Statistics:
+    def update(self, minibatch: Sequence[Sample], seen: Seen | None = None) -> Statistics:
         """One optimiser step. Its statistics add up over steps: divide `loss` and the norm by `updates`."""
-        gradient, statistics = self.gradient(minibatch)
+        gradient, statistics = self.gradient(minibatch, seen)
         self.state, norm = self.steps.apply(self.state, gradient)
         if np.isfinite(norm):
             return statistics | {"updates": 1, "gradient_norm": float(norm)}
@@ -116,19 +132,21 @@ class Learner:
 
 
 def measure(steps: Steps, variables: Any, samples: Sequence[Sample]) -> list[Measured]:
-    results = {}
+    results: dict[int, Measured] = {}
     for order, batch in _batches(steps, samples):
-        logp, entropy = jax.device_get(steps.measure(variables, batch))
-        for row, index in enumerate(order):
-            time = slice(len(samples[index].response))
-            results[index] = Measured(logp[row, time].copy(), entropy[row, time].copy())
+        results |= _unpack(samples, order, steps.measure(variables, batch))
     return [results[index] for index in range(len(samples))]
+
+
+def _unpack(samples: Sequence[Sample], order: list[int], padded: Any) -> dict[int, Measured]:
+    logp, entropy = jax.device_get(padded)
+    lengths = {index: len(samples[index].response) for index in order}
+    return {
+        index: Measured(logp[row, :length].copy(), entropy[row, :length].copy())
+        for row, (index, length) in enumerate(lengths.items())
+    }
 
 
 def _batches(steps: Steps, samples: Sequence[Sample]) -> Iterator[tuple[list[int], MicroBatch]]:
     for order, batch in packing.pack(samples, steps.shape):
         yield order, sharding.place(batch, steps.batch_layout)
-
-
-def _text(sample: Sample) -> tuple[Any, Any]:
-    return sample.prompt, sample.response

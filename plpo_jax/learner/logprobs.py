@@ -1,14 +1,15 @@
-"""Log-probs and entropies of response tokens, with the logits of only one chunk alive at a time."""
+"""Log-probs and entropies of a micro-batch's response tokens."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
-from plpo_jax import losses
+from plpo_jax.learner import head
 from plpo_jax.learner.packing import MicroBatch
+from plpo_jax.models.decoder import output_head
 from plpo_jax.models.policy import Policy
 
 
@@ -18,26 +19,17 @@ def logprobs(
     """Each response token's log-prob, and the entropy where it was drawn. Both are 0 in padding."""
     rows, unpacked = batch
     hidden, _ = policy.decoder.apply(variables, rows.tokens, rows.positions, rows.until, method="hidden")
-    hidden = jax.vmap(lambda row, places: row[places])(hidden, rows.predictors)
-
-    def measure(hidden: Array, targets: Array) -> tuple[Array, Array]:
-        logits = policy.logits(hidden, variables["params"])
-        chosen = jnp.sum(logits, -1, where=jnp.arange(logits.shape[-1]) == targets[..., None])
-        return chosen - jax.nn.logsumexp(logits, -1), losses.entropy(lax.stop_gradient(logits))
-
-    def skip(hidden: Array, targets: Array) -> tuple[Array, Array]:
-        return (jnp.zeros(targets.shape, jnp.float32),) * 2
-
-    @jax.checkpoint
-    def chunk(inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        hidden, targets, needed = inputs
-        return lax.cond(needed, measure, skip, hidden, targets)
+    count, length = rows.tokens.shape
+    chunk = min(policy.chunk, length)
 
     def split(x: Array) -> Array:
-        return x.reshape(len(x), -1, policy.chunk, *x.shape[2:]).swapaxes(0, 1)
+        return jnp.pad(x, [(0, 0), (0, -length % chunk)]).reshape(count, -1, chunk).swapaxes(0, 1)
 
-    measured = lax.map(chunk, (split(hidden), split(rows.targets), split(rows.is_target).any((1, 2))))
+    hidden = jax.vmap(lambda row, places: row[places], (0, 1), 1)(hidden, split(rows.predictors))
+    used = split(rows.is_target).any((1, 2)).sum()
+    measured = head.measure(policy, hidden, output_head(variables["params"]), split(rows.targets), used)
     logp, entropy = (
-        jnp.where(unpacked.mask, x.swapaxes(0, 1).reshape(-1)[unpacked.slots], 0) for x in measured
+        jnp.where(unpacked.mask, x.swapaxes(0, 1).reshape(count, -1)[:, :length].ravel()[unpacked.slots], 0)
+        for x in measured
     )
     return logp, entropy

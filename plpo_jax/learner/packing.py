@@ -1,10 +1,15 @@
-"""Samples -> micro-batches of one fixed shape, in which a row holds each of its prompts once.
+"""Samples -> micro-batches of one fixed shape. A row is a prefix tree, so it holds what its samples share once.
 
-tokens     p p p a a b b b q q c c . .      prompt p with responses a and b; prompt q with c; padding
-positions  0 1 2 3 4 3 4 5 0 1 2 3 0 0
-until      8 8 8 5 5 8 8 8 12 ...           see `models.attention`
+That is a group's prompt, the start that two responses have in common, and the whole of two identical ones.
+
+samples    pppab   pppac   pppd   qqe
+tokens     p p p a b c d q q e .        the tree depth first, then padding
+positions  0 1 2 3 4 4 3 0 1 2 0
+until      7 7 7 6 5 6 7 10 ...         where a token's subtree ends; see `models.attention`
 """
 
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,9 +27,14 @@ class Sample:
     advantage: float = 1.0
     weight: float = 1.0
     old_logp: np.ndarray | None = None
+    """None: the old policy is the one that the gradient is taken at."""
     ref_logp: np.ndarray | None = None
     engine_logp: np.ndarray | None = None
     """Under the engine that sampled it, if that was not the trainer."""
+
+    @property
+    def text(self) -> tuple[Tokens, Tokens]:
+        return self.prompt, self.response
 
 
 class Shape(NamedTuple):
@@ -59,6 +69,8 @@ class Unpacked(NamedTuple):
     ref_logp: Float[Any, "samples time"]
     advantage: Float[Any, " samples"]
     weight: Float[Any, " samples"]
+    on_policy: Bool[Any, " samples"]
+    """Whether `old_logp` is left out, because it equals the log-prob."""
 
 
 class MicroBatch(NamedTuple):
@@ -68,19 +80,18 @@ class MicroBatch(NamedTuple):
 
 @dataclass
 class _Row:
-    groups: dict[Tokens, list[int]] = field(default_factory=dict)
+    members: list[tuple[int, int]] = field(default_factory=list)
+    """Each sample's index, and how many tokens it shares with the one before."""
     tokens: int = 0
-    samples: int = 0
-
-    def cost(self, sample: Sample) -> int:
-        return len(sample.response) + (0 if sample.prompt in self.groups else len(sample.prompt))
+    shared: int = 0
+    """Tokens that the last member shares with the sample being placed."""
 
 
 def pack(samples: Sequence[Sample], shape: Shape) -> Iterator[tuple[list[int], MicroBatch]]:
     """Micro-batches, each with the indices of its samples in the order of its unpacked arrays."""
     batch: list[_Row] = []
     for row in _fill_rows(samples, shape):
-        if len(batch) == shape.rows or sum(other.samples for other in batch) + row.samples > shape.samples:
+        if len(batch) == shape.rows or sum(len(other.members) for other in (*batch, row)) > shape.samples:
             yield _build(samples, batch, shape)
             batch = []
         batch.append(row)
@@ -97,26 +108,34 @@ def empty(shape: Shape) -> MicroBatch:
     advantage, weight = np.zeros((2, shape.samples), np.float32)
     return MicroBatch(
         Rows(tokens, positions, until, targets, predictors, np.zeros(tokens.shape, bool)),
-        Unpacked(slots, np.zeros(slots.shape, bool), old_logp, ref_logp, advantage, weight),
+        Unpacked(slots, np.zeros(slots.shape, bool), old_logp, ref_logp, advantage, weight, weight != 0),
     )
 
 
 def _fill_rows(samples: Sequence[Sample], shape: Shape) -> list[_Row]:
-    """Each sample goes to the first row with room, preferring rows that hold its prompt already."""
+    """Each sample goes to the row with room that shares most with it. Sorting them gives depth-first order."""
     rows: list[_Row] = []
-    for index, sample in enumerate(samples):
-        prompt, response = len(sample.prompt), len(sample.response)
+    before: Tokens = ()
+    for tokens, index in sorted((s.prompt + s.response, index) for index, s in enumerate(samples)):
+        prompt, response = map(len, samples[index].text)
         if not (prompt and 0 < response <= shape.time and prompt + response <= shape.length):
             raise ValueError(
                 f"a prompt of {prompt} tokens with a response of {response} does not fit {shape}"
             )
-        roomy = [r for r in rows if r.tokens + r.cost(sample) <= shape.length and r.samples < shape.samples]
+        common = sum(itertools.takewhile(bool, map(operator.eq, before, tokens)))
+        for row in rows:
+            row.shared = min(row.shared, common)
+        roomy = [
+            row
+            for row in rows
+            if row.tokens + len(tokens) - row.shared <= shape.length and len(row.members) < shape.samples
+        ]
         if not roomy:
             rows.append(_Row())
-        row = min(roomy or rows[-1:], key=lambda r: r.cost(sample))
-        row.tokens += row.cost(sample)
-        row.samples += 1
-        row.groups.setdefault(sample.prompt, []).append(index)
+        row = max(roomy or rows[-1:], key=lambda row: row.shared)
+        row.members.append((index, row.shared))
+        row.tokens += len(tokens) - row.shared
+        row.shared, before = len(tokens), tokens
     return rows
 
 
@@ -125,20 +144,20 @@ def _build(samples: Sequence[Sample], batch: list[_Row], shape: Shape) -> tuple[
     order: list[int] = []
     for r, row in enumerate(batch):
         end = targets = 0
-        for prompt, members in row.groups.items():
-            at_prompt = np.arange(end, end := end + len(prompt))
-            rows.tokens[r, at_prompt], rows.positions[r, at_prompt] = prompt, np.arange(len(prompt))
-            for index in members:
-                response = samples[index].response
-                at = np.arange(end, end := end + len(response))
-                rows.tokens[r, at], rows.until[r, at] = response, end
-                rows.positions[r, at] = len(prompt) + np.arange(len(response))
-                slots = np.arange(targets, targets := targets + len(response))
-                rows.targets[r, slots], rows.is_target[r, slots] = response, True
-                rows.predictors[r, slots] = np.append(at_prompt[-1], at[:-1])
-                _describe(unpacked, len(order), samples[index], r * shape.length + slots)
-                order.append(index)
-            rows.until[r, at_prompt] = end
+        path, slots = np.arange(0), np.full(shape.length, -1)
+        for index, shared in row.members:
+            prompt, response = samples[index].text
+            tokens = prompt + response
+            path = np.append(path[:shared], np.arange(end, end := end + len(tokens) - shared))
+            rows.tokens[r, path], rows.positions[r, path], rows.until[r, path] = tokens, range(len(path)), end
+            predicted = path[len(prompt) :]
+            new = predicted[slots[predicted] < 0]
+            slots[new] = np.arange(targets, targets := targets + len(new))
+            own = slots[predicted]
+            rows.targets[r, own], rows.is_target[r, own] = response, True
+            rows.predictors[r, own] = path[len(prompt) - 1 : -1]
+            _describe(unpacked, len(order), samples[index], r * shape.length + own)
+            order.append(index)
     return order, MicroBatch(rows, unpacked)
 
 
@@ -146,6 +165,7 @@ def _describe(unpacked: Unpacked, i: int, sample: Sample, slots: np.ndarray) -> 
     time = slice(len(slots))
     unpacked.slots[i, time], unpacked.mask[i, time] = slots, True
     unpacked.advantage[i], unpacked.weight[i] = sample.advantage, sample.weight
+    unpacked.on_policy[i] = sample.old_logp is None
     if sample.old_logp is not None:
         unpacked.old_logp[i, time] = sample.old_logp
     if sample.ref_logp is not None:

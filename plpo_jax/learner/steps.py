@@ -68,7 +68,7 @@ class Steps:
         self.start = jax.jit(self._start, donate_argnums=0, out_shardings=self.state_layout)
         self.zeros = jax.jit(lambda: optax.tree.zeros_like(shapes), out_shardings=trained)
         self.measure = jax.jit(lambda *inputs: logprobs(self.policy, *inputs), out_shardings=whole)
-        self.accumulate = jax.jit(self._accumulate, donate_argnums=0, out_shardings=(trained, whole))
+        self.accumulate = jax.jit(self._accumulate, donate_argnums=0, out_shardings=(trained, whole, whole))
         self.apply = jax.jit(self._apply, donate_argnums=0, out_shardings=(self.state_layout, whole))
 
     def variables(self, trained: Params, base: Params | None) -> dict[str, Any]:
@@ -79,12 +79,16 @@ class Steps:
 
     def _accumulate(
         self, total: Params, trained: Params, base: Params | None, batch: MicroBatch, denominators: Any
-    ) -> tuple[Params, Statistics]:
-        """Adds a micro-batch's gradient to `total`. The denominators, loss's and KL's, are the minibatch's."""
+    ) -> tuple[Params, Statistics, tuple[Array, Array]]:
+        """Adds a micro-batch's gradient to `total`. The denominators, loss's and KL's, are the minibatch's.
 
-        def objective(trained: Params) -> tuple[Array, Statistics]:
-            logp, _ = logprobs(self.policy, self.variables(trained, base), batch)
-            _, mask, old_logp, ref_logp, advantage, weight = batch.unpacked
+        Also gives what `measure` would.
+        """
+
+        def objective(trained: Params) -> tuple[Array, tuple[Statistics, tuple[Array, Array]]]:
+            logp, entropy = logprobs(self.policy, self.variables(trained, base), batch)
+            _, mask, old_logp, ref_logp, advantage, weight, on_policy = batch.unpacked
+            old_logp = jnp.where(on_policy[:, None], jax.lax.stop_gradient(logp), old_logp)
             loss, statistics = self.loss.function(
                 logp, old_logp, advantage, mask, weight=weight, denominator=denominators[0]
             )
@@ -93,10 +97,10 @@ class Steps:
                     logp, old_logp, ref_logp, mask, weight=weight, denominator=denominators[1]
                 )
                 loss, statistics = loss + self.loss.kl_weight * kl, {**more, **statistics}
-            return loss, {**statistics, "loss": loss}
+            return loss, ({**statistics, "loss": loss}, (logp, entropy))
 
-        gradient, statistics = jax.grad(objective, has_aux=True)(trained)
-        return optax.tree.add(total, gradient), statistics
+        gradient, (statistics, measured) = jax.grad(objective, has_aux=True)(trained)
+        return optax.tree.add(total, gradient), statistics, measured
 
     def _apply(self, state: State, gradient: Params) -> tuple[State, Array]:
         """One AdamW step, or none if the gradient is not finite. Also gives the norm before clipping."""
@@ -110,9 +114,10 @@ class Steps:
 def _shape(policy: Policy, tokens: int, samples: int) -> packing.Shape:
     """One row for each device. Attention skips what a token cannot see, so a long row costs no more."""
     limits = policy.limits
-    chunks = -(-max(tokens, limits.max_prompt_tokens + limits.max_response_tokens) // policy.chunk)
+    block = policy.decoder.block
+    blocks = -(-max(tokens, limits.max_prompt_tokens + limits.max_response_tokens) // block)
     return packing.Shape(
-        sharding.shards(policy.mesh, "batch"), chunks * policy.chunk, samples, limits.max_response_tokens
+        sharding.shards(policy.mesh, "batch"), blocks * block, samples, limits.max_response_tokens
     )
 
 

@@ -1,23 +1,21 @@
 """Causal attention over packed rows, block by block, in memory linear in the length.
 
-One integer per token gives the whole mask: key s is visible to the queries t with s <= t < until[s]. A
-prompt stays visible to the end of its last response, and a response only to its own end. Pairs of blocks
-with nothing visible are skipped.
+One integer per token gives the whole mask: key s is visible to the queries t with s <= t < until[s]. In a
+prefix tree laid out depth first, those are its descendants. Pairs of blocks with nothing visible are skipped.
 
 Letters: b batch, t query, s key, k key-value head, g query head within it, d head dimension, and r for the
 queries of a block over all g.
 """
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Float, Int
 
-MASKED = -1e30  # finite, so that a query that sees nothing in a block gives no NaN
+from plpo_jax.models.products import einsum32, row_sums
 
-einsum32 = partial(jnp.einsum, preferred_element_type=jnp.float32)
+MASKED = -1e30  # finite, so that a query that sees nothing in a block gives no NaN
 
 
 def attend(
@@ -83,7 +81,7 @@ def _forward(queries: Array, k: Array, v: Array, until: Array) -> tuple[Array, t
         out, top, total = lax.fori_loop(0, count[i], key_block, (zero, zero[..., :1] + MASKED, zero[..., :1]))
         return (out / total).astype(q.dtype), top + jnp.log(total)
 
-    outs, log_totals = lax.map(query_block, jnp.arange(len(queries)))
+    outs, log_totals = checkpoint_name(lax.map(query_block, jnp.arange(len(queries))), "attention")
     return outs, (queries, k, v, until, outs, log_totals)
 
 
@@ -94,7 +92,7 @@ def _backward(saved: tuple[Array, ...], d_outs: Array) -> tuple[Array, Array, Ar
 
     def query_block(d_kv: tuple[Array, Array], i: Array) -> tuple[tuple[Array, Array], Array]:
         q, d_out = queries[i], d_outs[i]
-        mean = jnp.sum(d_out.astype(jnp.float32) * outs[i], -1, keepdims=True)
+        mean = row_sums(d_out.astype(jnp.float32) * outs[i])[..., None]
 
         def key_block(n: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             (d_q, d_k, d_v), j = carry, order[i, n]

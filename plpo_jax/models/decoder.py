@@ -8,16 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
-from plpo_jax.models import attention, weights
-from plpo_jax.models.attention import einsum32
+from plpo_jax.models import attention, fused, products, weights
 from plpo_jax.models.config import ModelConfig
 from plpo_jax.models.sharding import constrain
 
 Attend = Callable[[Array, Array, Array, Any], tuple[Array, Any]]
 """(queries, keys, values, context) -> (output, whatever the caller wants to keep from the layer)"""
+
+
+COSTLY = jax.checkpoint_policies.save_only_these_names("product", "attention")
+"""What the backward pass keeps without `remat`. The rest is quicker to recompute than to store."""
 
 
 class Decoder(nn.Module):
@@ -30,6 +34,8 @@ class Decoder(nn.Module):
     """Tokens in a block of attention."""
     mesh: Mesh | None = None
     lora_scale: float = 1.0
+    kernel: fused.Kernel | None = None
+    """For attention, in the rows that it fits. Otherwise attention is blockwise."""
 
     def setup(self) -> None:
         self.outer = {
@@ -42,7 +48,7 @@ class Decoder(nn.Module):
         """Logits of plain, unpacked sequences."""
         positions = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
         hidden, _ = self.hidden(tokens, positions, jnp.full_like(tokens, tokens.shape[1]))
-        return logits(hidden, output_head(self.outer), temperature=1.0, vocabulary=self.config.vocab)
+        return products.linear(hidden, output_head(self.outer))
 
     @nn.compact
     def hidden(
@@ -51,28 +57,30 @@ class Decoder(nn.Module):
         """Final hidden states of packed rows, and every layer's keys and values."""
 
         def attend(q: Array, k: Array, v: Array, until: Array) -> tuple[Array, tuple[Array, Array]]:
+            if self.kernel and self.mesh and fused.fits(until.shape[1]):
+                return fused.attend(self.kernel, self.mesh, q, k, v, until), (k, v)
             return attention.attend(q, k, v, until, block=self.block), (k, v)
 
         stack = nn.scan(
-            nn.remat(Layer, prevent_cse=False) if self.remat else Layer,
+            nn.remat(Layer, prevent_cse=False, policy=None if self.remat else COSTLY),
             variable_axes={"params": 0, "lora": 0},
             split_rngs={"params": True},
             in_axes=nn.broadcast,
             length=self.config.layers,
         )(self.config, attend, self.mesh, self.lora_scale, name="layers")
-        x, keys_and_values = stack(self._embed(tokens), _rotation(self.config, positions), until)
+        x, keys_and_values = stack(self._embed(tokens), rotation_at(self.config, positions), until)
         return self._finish(x), keys_and_values
 
     def step(
         self,
         layers: Sequence[weights.Params],
         tokens: Array,
-        positions: Array,
+        rotation: tuple[Array, Array],
         attend: Attend,
         caches: Sequence[Any],
     ) -> tuple[Array, list[Any]]:
         """One decoding step. The layers come unstacked: slicing them for each token would copy the model."""
-        x, rotation, kept = self._embed(tokens), _rotation(self.config, positions), []
+        x, kept = self._embed(tokens), []
         layer = Layer(self.config, attend, self.mesh, parent=None)
         for params, cache in zip(layers, caches, strict=True):
             x, new_cache = layer.apply({"params": params}, x, rotation, cache)
@@ -83,7 +91,7 @@ class Decoder(nn.Module):
         return constrain(self.outer["embedding"][tokens].astype(self.dtype), self.mesh, "batch")
 
     def _finish(self, x: Array) -> Array:
-        return _rms_norm(x, self.outer["final_norm"], self.config.norm_eps)
+        return products.rms_norm(x, self.outer["final_norm"], self.config.norm_eps)
 
 
 class Layer(nn.Module):
@@ -111,11 +119,11 @@ class Layer(nn.Module):
         return x + self._linear("down", h), kept
 
     def _norm(self, name: str, x: Array) -> Array:
-        return _rms_norm(x, self.weights[name], self.config.norm_eps)
+        return products.rms_norm(x, self.weights[name], self.config.norm_eps)
 
     def _linear(self, name: str, x: Array, axis: str = "") -> Array:
         def product(inputs: Array, matrix: Array) -> Array:
-            return einsum32("bti,oi->bto", inputs.astype(x.dtype), matrix.astype(x.dtype))
+            return products.linear(inputs.astype(x.dtype), matrix)
 
         y = product(x, self.weights[name])
         if self.has_variable("lora", name):
@@ -123,26 +131,14 @@ class Layer(nn.Module):
             y += self.lora_scale * product(product(x, adapter["a"]), adapter["b"])
         if f"{name}_bias" in self.weights:
             y += self.weights[f"{name}_bias"].astype(x.dtype)
-        return constrain(y.astype(x.dtype), self.mesh, "batch", "", axis)
+        return constrain(checkpoint_name(y.astype(x.dtype), "product"), self.mesh, "batch", "", axis)
 
 
 def output_head(params: Any) -> Float[Array, "vocab e"]:
     return params.get("head", params["embedding"])
 
 
-def logits(hidden: Array, head: Array, *, temperature: float, vocabulary: int) -> Float[Array, "b t vocab"]:
-    """The policy, for sampler and learner alike. Rows of the head past the tokenizer's ids get no mass."""
-    scores = einsum32("bte,ve->btv", hidden, head.astype(hidden.dtype)) / temperature
-    return jnp.where(jnp.arange(len(head)) < vocabulary, scores, attention.MASKED)
-
-
-def _rms_norm(x: Array, scale: Array, eps: float) -> Array:
-    wide = x.astype(jnp.float32)
-    normal = wide * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + eps)
-    return (normal * scale.astype(x.dtype)).astype(x.dtype)
-
-
-def _rotation(config: ModelConfig, positions: Array) -> tuple[Array, Array]:
+def rotation_at(config: ModelConfig, positions: Array) -> tuple[Array, Array]:
     rope = config.rope
     frequency = float(rope.theta) ** -(np.arange(0, config.head_dim, 2) / config.head_dim)
     unscaled = np.zeros_like(frequency)

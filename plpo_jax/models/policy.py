@@ -1,18 +1,20 @@
 """The distribution that is sampled and trained, and how it is computed on these devices."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
 
 from plpo_jax.errors import require
-from plpo_jax.models import decoder, sharding
+from plpo_jax.models import decoder, fused, products, sharding
+from plpo_jax.models.attention import MASKED
 from plpo_jax.models.config import ModelConfig
 from plpo_jax.settings import Devices, Limits
 
 SHORT_ROW = 1024
+CPU_VOCABULARY_BLOCK = 1024
+"""A tile of logits then stays in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -25,15 +27,15 @@ class Policy:
     temperature: float
     vocabulary: int
     """The tokenizer's size. A model may have more embedding rows than that."""
+    chunk: int
+    """Tokens of a row whose logits are computed together."""
+    vocabulary_block: int
+    """Ids whose logits are computed together."""
 
-    @property
-    def chunk(self) -> int:
-        """Tokens of a row whose logits are computed together. A row's length is a multiple of it."""
-        return 2 * self.decoder.block
-
-    def logits(self, hidden: Array, params: Any) -> Array:
-        head = decoder.output_head(params)
-        scores = decoder.logits(hidden, head, temperature=self.temperature, vocabulary=self.vocabulary)
+    def logits(self, hidden: Array, head: Array, ids: Array | None = None) -> Array:
+        """`ids` are those of the rows, if `head` is only a part. An id past the tokenizer's gets no mass."""
+        ids = jnp.arange(len(head)) if ids is None else ids
+        scores = jnp.where(ids < self.vocabulary, products.linear(hidden, head) / self.temperature, MASKED)
         return sharding.constrain(scores, self.mesh, "batch", "", "vocab")
 
 
@@ -46,14 +48,19 @@ def make_policy(
     vocabulary: int,
     mesh: Mesh | None = None,
 ) -> Policy:
-    """Chooses the precision from the platform, and the size of a block from the lengths."""
+    """Chooses the precision, the attention kernel and the sizes of blocks, from the platform and the lengths."""
     require(
         vocabulary <= config.vocab,
         f"the tokenizer has {vocabulary} tokens, but the model has embeddings for only {config.vocab}",
     )
     mesh = mesh or sharding.make_mesh(replicas=devices.replicas, tensor_parallel=devices.tensor_parallel)
-    on_cpu = mesh.devices.flat[0].platform == "cpu"
+    device = mesh.devices.flat[0]
+    on_cpu = device.platform == "cpu"
     short = limits.max_prompt_tokens + limits.max_response_tokens <= SHORT_ROW
     dtype = ("float32" if on_cpu else "bfloat16") if devices.dtype == "auto" else devices.dtype
-    module = decoder.Decoder(config, jnp.dtype(dtype), devices.remat, block=64 if short else 512, mesh=mesh)
-    return Policy(module, mesh, limits, temperature, vocabulary)
+    kernel = fused.choose(device, jnp.dtype(dtype), config.head_dim) if devices.fused_attention else None
+    block = (fused.TILE if kernel else 64) if short else 512
+    module = decoder.Decoder(config, jnp.dtype(dtype), devices.remat, block=block, mesh=mesh, kernel=kernel)
+    tiled = on_cpu and sharding.shards(mesh, "vocab") == 1
+    width = min(config.vocab, CPU_VOCABULARY_BLOCK) if tiled else config.vocab
+    return Policy(module, mesh, limits, temperature, vocabulary, 384 if on_cpu else 1024, width)

@@ -1,105 +1,160 @@
-"""Prefill and decode, as one pure function. A prompt's keys and values are shared by its whole group.
+"""Prefill and decode, as pure functions. A group shares its prompt's cache, and finished responses can retire.
 
-Letters are those of `models.attention`, with p for the prompt and n for the sample within its group.
+Letters are those of `models.attention`, with b for the devices that split the batch. On one device p is the
+prompt, n the sample within its group, and r a row: one of the p x n responses that is still being decoded.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Int
 
-from plpo_jax.models.attention import MASKED, einsum32
+from plpo_jax.models.attention import MASKED
+from plpo_jax.models.decoder import output_head, rotation_at
 from plpo_jax.models.policy import Policy
 from plpo_jax.models.sharding import constrain
 from plpo_jax.models.weights import Params
+from plpo_jax.rollout import caches
 
 
-class Cache(NamedTuple):
-    """A layer's keys and values for the responses so far."""
+class Request(NamedTuple):
+    prompts: Int[Any, "b p length"]
+    """Padded on the right."""
+    lengths: Int[Any, "b p"]
+    seeds: Int[Any, "b p"]
+    budgets: Int[Any, "b p n"]
+    """The most tokens in each response. Padding has 0, and costs no decoding steps."""
 
-    keys: Float[Array, "p n k time d"]
-    values: Float[Array, "p n k time d"]
+
+class Rows(NamedTuple):
+    response: Int[Array, "b r"]
+    """Which of the p x n it is."""
+    last: Int[Array, "b r"]
+    """The token drawn last."""
+    left: Int[Array, "b r"]
+    """Tokens that it may still draw."""
+    caches: list[caches.Cache]
 
 
 class Progress(NamedTuple):
     step: Array
-    tokens: Int[Array, "p n time"]
-    """-1 after a response's end."""
-    ended: Bool[Array, "p n"]
-    caches: list[Cache]
+    tokens: Int[Array, "b responses time"]
+    """-1 where nothing was drawn."""
+    rows: Rows
 
 
-def generate(
-    policy: Policy,
-    params: Params,
-    prompts: Int[Array, "p length"],
-    lengths: Int[Array, " p"],
-    seeds: Int[Array, " p"],
-    *,
-    group_size: int,
-    stop_ids: tuple[int, ...],
-) -> Int[Array, "p n time"]:
-    """Prompts are padded on the right. One of length 0 is all padding, and costs no decoding steps."""
+def unstack(policy: Policy, params: Params) -> Params:
+    """The weights as `decode` takes them: in the precision of the arithmetic, and with each layer apart."""
+    params = optax.tree.cast(params, policy.decoder.dtype)
+    layers = range(policy.decoder.config.layers)
+    return params | {"layers": [{name: x[i] for name, x in params["layers"].items()} for i in layers]}
+
+
+def prefill(
+    policy: Policy, stop_ids: tuple[int, ...], params: Params, request: Request
+) -> tuple[list[caches.Cache], Progress]:
+    """Each layer's keys and values for the prompts, and every response's first token."""
     decoder, time = policy.decoder, policy.limits.max_response_tokens
-    apply: Any = partial(decoder.apply, {"params": params})
-    config, group = decoder.config, (len(prompts), group_size)
-
+    devices, count, group = request.budgets.shape
+    prompts, lengths = request.prompts.reshape(devices * count, -1), request.lengths.reshape(-1, 1)
     positions = jnp.broadcast_to(jnp.arange(prompts.shape[1]), prompts.shape)
-    in_prompt = positions < lengths[:, None]
-    until = jnp.where(in_prompt, lengths[:, None], positions + 1)
-    hidden, prefilled = apply(prompts, positions, until, method="hidden")
-    shared = [tuple(x[layer].swapaxes(1, 2) for x in prefilled) for layer in range(config.layers)]
-    layers = [{name: x[layer] for name, x in params["layers"].items()} for layer in range(config.layers)]
+    until = jnp.where(positions < lengths, lengths, positions + 1)
+    apply: Any = decoder.apply
+    hidden, filled = apply({"params": params}, prompts, positions, until, method="hidden")
+    shared = [
+        caches.Cache(*(x[i].reshape(devices, count, *x.shape[2:]).swapaxes(2, 3) for x in filled))
+        for i in range(decoder.config.layers)
+    ]
 
-    def draw(logits: Array, progress: Progress) -> Progress:
-        keys = jax.vmap(lambda seed: jax.random.fold_in(jax.random.key(seed), progress.step))(seeds)
-        drawn = jax.vmap(lambda key, scores: jax.random.categorical(key, scores, shape=(group_size,)))(
-            keys, logits
+    response = jnp.broadcast_to(jnp.arange(count * group), (devices, count * group))
+    own = [caches.blank(policy, *response.shape) for _ in shared]
+    rows = Rows(response, jnp.zeros_like(response), request.budgets.reshape(response.shape), own)
+    ends = jnp.take_along_axis(hidden, lengths[..., None] - 1, axis=1).reshape(devices, count, -1)
+    logits = jnp.repeat(policy.logits(ends, output_head(params)), group, axis=1)
+    start = Progress(jnp.int32(0), jnp.full((*response.shape, time), -1), rows)
+    return shared, _placed(policy, _draw(logits, stop_ids, request, start))
+
+
+def decode(
+    policy: Policy,
+    stop_ids: tuple[int, ...],
+    params: Params,
+    request: Request,
+    shared: list[caches.Cache],
+    progress: Progress,
+    floor: int,
+) -> Progress:
+    """Goes on until no device has more than `floor` unfinished rows."""
+    outer = {name: x for name, x in params.items() if name != "layers"}
+    apply: Any = policy.decoder.apply
+    # A table made outside the loop. Inside it, XLA would compute the sines again in every layer.
+    cos, sin = rotation_at(
+        policy.decoder.config, jnp.arange(request.prompts.shape[2] + progress.tokens.shape[2])
+    )
+
+    def advance(now: Progress) -> Progress:
+        rows, written = now.rows, now.step - 1
+        where = caches.Where(request.lengths, rows.response, request.budgets.shape[2], written)
+        positions = _of_prompt(request.lengths, request, rows) + written
+        contexts = [(where, *layer) for layer in zip(shared, rows.caches, strict=True)]
+        inputs = params["layers"], rows.last, (cos[positions], sin[positions]), caches.attend, contexts
+        hidden, own = apply({"params": outer}, *inputs, method="step")
+        return _draw(
+            policy.logits(hidden, output_head(outer)),
+            stop_ids,
+            request,
+            now._replace(rows=rows._replace(caches=own)),
         )
-        tokens = progress.tokens.at[..., progress.step].set(jnp.where(progress.ended, -1, drawn))
-        ended = progress.ended | jnp.isin(drawn, jnp.array(stop_ids))
-        return Progress(progress.step + 1, tokens, ended, progress.caches)
 
-    def advance(progress: Progress) -> Progress:
-        last = progress.step - 1
-
-        def attend(
-            q: Array, k: Array, v: Array, context: tuple[tuple[Array, ...], Cache]
-        ) -> tuple[Array, Cache]:
-            prompt, own = context
-            own = Cache(own.keys.at[..., last, :].set(k), own.values.at[..., last, :].set(v))
-            return _attend(q, prompt, in_prompt, own, jnp.arange(time) <= last), own
-
-        tokens, positions = jnp.maximum(progress.tokens[..., last], 0), lengths[:, None] + last
-        contexts = list(zip(shared, progress.caches, strict=True))
-        hidden, caches = apply(layers, tokens, positions, attend, contexts, method="step")
-        return draw(policy.logits(hidden, params), progress._replace(caches=caches))
-
-    blank = jnp.zeros((*group, config.kv_heads, time, config.head_dim), decoder.dtype)
-    blank = constrain(blank, policy.mesh, "batch", "", "kv")
-    unused = jnp.broadcast_to(lengths[:, None] == 0, group)
-    start = Progress(
-        jnp.int32(0), jnp.full((*group, time), -1), unused, [Cache(blank, blank)] * config.layers
+    return _placed(
+        policy, lax.while_loop(lambda now: (now.rows.left > 0).sum(1).max() > floor, advance, progress)
     )
-    first = policy.logits(jnp.take_along_axis(hidden, lengths[:, None, None] - 1, axis=1), params)
-    return lax.while_loop(
-        lambda now: (now.step < time) & ~now.ended.all(), advance, draw(first, start)
-    ).tokens
 
 
-def _attend(q: Array, prompt: tuple[Array, ...], in_prompt: Array, own: Cache, written: Array) -> Array:
-    """One softmax over the shared prompt and the sample's own tokens."""
-    prompt_keys, prompt_values = prompt
-    on_prompt = jnp.where(
-        in_prompt[:, None, None, None], einsum32("pnkgd,pksd->pnkgs", q, prompt_keys), MASKED
+def retire(policy: Policy, progress: Progress, size: int) -> Progress:
+    """Keeps `size` rows on each device, the unfinished ones first."""
+    kept = jnp.argsort(progress.rows.left == 0, axis=1)[:, :size]
+    rows = jax.tree.map(lambda x: jax.vmap(lambda x, kept: x[kept])(x, kept), progress.rows)
+    return _placed(policy, progress._replace(rows=rows))
+
+
+def _draw(logits: Array, stop_ids: tuple[int, ...], request: Request, now: Progress) -> Progress:
+    """A token's randomness depends on its prompt's seed, its place in the group and the step, not on its row."""
+    rows = now.rows
+
+    def token(seed: Array, sample: Array, logits: Array) -> Array:
+        return categorical(
+            jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), sample), now.step), logits
+        )
+
+    seeds, samples = _of_prompt(request.seeds, request, rows), rows.response % request.budgets.shape[2]
+    drawn = jax.vmap(jax.vmap(token))(seeds, samples, logits)
+    tokens = jax.vmap(lambda tokens, response, new: tokens.at[response, now.step].set(new))(
+        now.tokens, rows.response, jnp.where(rows.left > 0, drawn, -1)
     )
-    on_own = jnp.where(written, einsum32("pnkgd,pnksd->pnkgs", q, own.keys), MASKED)
-    weights = jax.nn.softmax(jnp.concatenate([on_prompt, on_own], -1) * q.shape[-1] ** -0.5).astype(q.dtype)
-    on_prompt, on_own = jnp.split(weights, [in_prompt.shape[1]], axis=-1)
-    out = einsum32("pnkgs,pksd->pnkgd", on_prompt, prompt_values) + einsum32(
-        "pnkgs,pnksd->pnkgd", on_own, own.values
+    left = jnp.where(jnp.isin(drawn, jnp.array(stop_ids)), 0, jnp.maximum(rows.left - 1, 0))
+    return Progress(now.step + 1, tokens, rows._replace(last=drawn, left=left))
+
+
+def categorical(key: Array, logits: Array) -> Array:
+    """Draws a block of the vocabulary, then a token in it: exact, with 2 sqrt(V) random numbers in place of V."""
+    width = 1 << len(logits).bit_length() // 2
+    blocks = jnp.pad(logits, (0, -len(logits) % width), constant_values=MASKED).reshape(-1, width)
+    coarse, fine = jax.random.split(key)
+    block = jax.random.categorical(coarse, jax.nn.logsumexp(blocks, -1))
+    return block * width + jax.random.categorical(fine, blocks[block])
+
+
+def _of_prompt(values: Array, request: Request, rows: Rows) -> Array:
+    return jnp.take_along_axis(values, rows.response // request.budgets.shape[2], axis=1)
+
+
+def _placed(policy: Policy, progress: Progress) -> Progress:
+    """One layout wherever it comes from, so that `decode` compiles once for each size."""
+    rows = jax.tree.map(
+        lambda x: constrain(x, policy.mesh, *(caches.AXES if x.ndim > 2 else ["batch"])), progress.rows
     )
-    return out.astype(q.dtype)
+    return Progress(progress.step, constrain(progress.tokens, policy.mesh, "batch"), rows)

@@ -22,9 +22,9 @@ class Stage(NamedTuple):
     resident: int
     """Weights, AdamW's moments and any frozen base, which stay for the whole run."""
     held: int
-    """Gradients in an update; the gathered copy of the weights while sampling."""
+    """Gradients in an update; the KV caches and a gathered copy of the weights while sampling."""
     working: int
-    """The compiler's temporary buffers: activations and KV caches."""
+    """The compiler's temporary buffers."""
 
     @property
     def total(self) -> int:
@@ -43,20 +43,27 @@ def estimate(config: ModelConfig, settings: TrainSettings, mesh: Mesh) -> list[S
     state = _abstract(steps.state_shapes, steps.state_layout)
     base = _abstract(described, sharding.layouts(mesh, described), dtype) if steps.keeps_base else None
     batch = _abstract(packing.empty(steps.shape), steps.batch_layout)
-    gathered = _abstract(described, sampler.weights_layout, dtype)
-    prompts, lengths, seeds = (
-        jax.ShapeDtypeStruct((sampler.prompts_at_once, *rest), kind, sharding=sampler.prompts_layout)
-        for rest, kind in (([sampler.buckets[-1]], jnp.int32), ([], jnp.int32), ([], jnp.uint32))
+    plain = _abstract(
+        described, sharding.layouts(mesh, described), dtype if settings.optimiser.lora_rank else jnp.float32
     )
+    request = sampler.blank(sampler.buckets[-1])
+    request = _abstract(request, type(request)(*[sampler.layout] * len(request)))
+    gathered, (shared, progress) = _results(sampler.unstack, plain), _results(sampler.prefill, plain, request)
+    smaller = [_results(sampler.retire, progress, size) for size in sampler.sizes[1:2]]
     previous = state.trained if settings.schedule.overlap else None
     merged = base if settings.optimiser.lora_rank else None
+    sampling = gathered, merged, shared, progress, smaller
 
     def stage(name: str, held: Any, program: Any, *inputs: Any) -> Stage:
         working = program.lower(*inputs).compile().memory_analysis().temp_size_in_bytes
         return Stage(name, _bytes((state, base, previous)), _bytes(held), working)
 
     return [
-        stage("sample", (gathered, merged), sampler.generate, gathered, prompts, lengths, seeds),
+        max(
+            stage("sample", sampling, sampler.prefill, plain, request),
+            stage("sample", sampling, sampler.decode, gathered, request, shared, progress, 0),
+            key=lambda one: one.total,
+        ),
         stage("old policy", batch, steps.measure, steps.variables(state.trained, base), batch),
         stage(
             "gradient",
@@ -70,6 +77,11 @@ def estimate(config: ModelConfig, settings: TrainSettings, mesh: Mesh) -> list[S
         ),
         stage("optimiser", state.trained, steps.apply, state, state.trained),
     ]
+
+
+def _results(program: Any, *inputs: Any) -> Any:
+    lowered = program.lower(*inputs)
+    return _abstract(lowered.out_info, lowered.compile().output_shardings)
 
 
 def _abstract(tree: Any, layout: Any, dtype: Any = None) -> Any:

@@ -51,6 +51,7 @@ class Loop:
     def iterate(self, iteration: int) -> tuple[list[Group], Row]:
         """Sample, score, freeze the old policy, and update once per minibatch."""
         schedule, learner, clock = self.settings.schedule, self.learner, self.collector.clock
+        cap, size = self.settings.objective.mismatch_cap, schedule.minibatch * schedule.group_size
         clock.lap()
         with self.droppable():
             version = iteration - (1 if learner.previous is None else 2)
@@ -68,22 +69,22 @@ class Loop:
             with clock.stage("old_policy"):
                 # The groups are in random order, so the first few are a random share, whatever their rewards.
                 share = groups[: math.ceil(schedule.entropy_share * len(groups))]
-                samples, watched = learner.freeze(
-                    samples, also=[s for g in share for s in objective.as_sampled(g)]
-                )
-                samples, of_engine = mismatch.correct(samples, watched, self.settings.objective.mismatch_cap)
+                watched = [sample for group in share for sample in objective.as_sampled(group)]
+                # A correction needs every old log-prob before the first update.
+                samples, seen = learner.freeze(samples, also=watched, first=0 if cap else size)
+                samples, capped = mismatch.correct(samples, cap)
 
         with clock.stage("update"):
             if schedule.overlap:
                 learner.remember()
-            size = schedule.minibatch * schedule.group_size
             statistics = [
-                learner.update(samples[start : start + size]) for start in range(0, len(samples), size)
+                learner.update(samples[start : start + size], seen) for start in range(0, len(samples), size)
             ]
         self.bookmark = bookmark
 
         row = {"iteration": iteration, **metrics.of_groups(groups), **metrics.of_updates(statistics)}
-        row |= {"entropy": metrics.entropy(watched), "repairs_used": repairs_used, **of_engine}
+        row |= {"entropy": metrics.entropy(watched, seen), "repairs_used": repairs_used}
+        row |= mismatch.measure(watched, seen) | capped
         row |= {"long_prompts": started.too_long, "bad_prompts": len(results) - len(groups)}
         row |= {"policy_version": started.version}
         return groups, row | metrics.of_time(clock.lap(), self.collector.task.concurrency)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plpo_jax.learner.learner import Measured
+from plpo_jax.learner.learner import Seen
 from plpo_jax.learner.packing import Sample
 from plpo_jax.rollout.groups import Group
 from plpo_jax.runs.records import Row
@@ -47,8 +47,8 @@ def of_updates(statistics: Iterable[Mapping[str, float]]) -> Row:
     return row | {f"loss/{name}": value for name, value in sums.items()}
 
 
-def entropy(watched: Iterable[tuple[Sample, Measured]]) -> float:
-    return float(np.concatenate([measured.entropy for _, measured in watched]).mean())
+def entropy(watched: Iterable[Sample], seen: Seen) -> float:
+    return float(np.concatenate([seen[sample.text].entropy for sample in watched]).mean())
 
 
 def of_time(seconds: Mapping[str, float], verifiers: int) -> Row:

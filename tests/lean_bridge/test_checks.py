@@ -61,6 +61,18 @@ def test_the_kernel_replay_is_needed(pool):
     assert pool.verify(NO_KERNEL, answer(NO_KERNEL, "decide +kernel")).reason == Reason.KERNEL
 
 
+def test_checking_in_the_kernel_once_gives_the_verdict_of_checking_twice(pool):
+    """The macro hides the word that would rule out the quick path, and a comment brings it back."""
+    header = 'macro "trust" : tactic => `(tactic| decide +kernel)\n'
+    for problem, reason in ((FALSE, Reason.ERROR), (NATIVE, Reason.PROVED)):
+        problem = replace(problem, header=header)
+        quick, plain = (
+            pool.verify(problem, answer(problem, f"trust -- {word}")) for word in ("colour", "kernel")
+        )
+        assert quick.reason == plain.reason == reason
+        assert [(m.line, m.text) for m in quick.messages] == [(m.line, m.text) for m in plain.messages]
+
+
 def test_the_repl_refuses_a_header_that_only_the_replay_would_make_safe(repl_pool):
     assert repl_pool.verify(NO_KERNEL, answer(NO_KERNEL, "decide +kernel")).reason == Reason.BAD_PROBLEM
 

@@ -73,13 +73,30 @@ def replay (header : Environment) (added : Array ConstantInfo) : CheckM Unit := 
   let constants := added.foldl (fun map info => map.insert info.name info) {}
   if let .error failure ← (header.replay constants).toBaseIO then reject "kernel" (toString failure)
 
-def judge (problem : Problem) (code : String) : CheckM Unit := do
+/-- All but the replay. Gives the new constants. -/
+def elaborate (problem : Problem) (code : String) (kernel : Bool) : CheckM (Array ConstantInfo) := do
+  let scopes := problem.header.scopes.map fun scope =>
+    if kernel then scope else { scope with opts := debug.skipKernelTC.set scope.opts true }
   let header := problem.header.env
-  let env := (← runText code (.response problem.binderTactics) problem.header).env
+  let env := (← runText code (.response problem.binderTactics) { problem.header with scopes }).env
   let added := newConstants header env
   let target ← findTarget problem env added
   if let some info := added.find? hasSorry then reject "sorry" s!"`{info.name}` uses `sorry`."
   checkAxioms header env target
-  replay header added
+  return added
+
+/-- Parts of the names of tactics that act on the kernel's answer, or run what it has checked. -/
+def kernelWords := ["kernel", "native", "bv_", "decide!"]
+
+/-- The replay makes the kernel's first check redundant, so a first attempt leaves that out. If the replay
+then fails or passes the limit on heartbeats, the usual order gives the reason and Lean's own messages. -/
+def judge (problem : Problem) (code : String) : CheckM Unit := do
+  unless kernelWords.any (code.contains ·) do
+    let added ← elaborate problem code (kernel := false)
+    let before ← IO.getNumHeartbeats
+    let accepted ← try replay problem.header.env added; pure true catch _ => pure false
+    if accepted && (← IO.getNumHeartbeats) - before ≤ 1000 * (← read).heartbeats then return
+    set (#[] : Array Message)
+  replay problem.header.env (← elaborate problem code (kernel := true))
 
 end Worker

@@ -69,6 +69,6 @@ def gradient(params, batch, loss, to_params=lambda params: params):
 
 def learner(loss=None, *, tokens=256, most=24, block=128, devices=None, model=None, **optimiser):
     policy = toy.policy(TEMPERATURE, **devices or {})
-    policy = replace(policy, decoder=policy.decoder.clone(block=block))
+    policy = replace(policy, decoder=policy.decoder.clone(block=block), chunk=3 * block, vocabulary_block=6)
     steps = Steps(policy, loss or Loss(losses.plpo), Optimiser(**optimiser), tokens=tokens, samples=most)
     return Learner(steps, model or toy.model())

@@ -84,12 +84,36 @@ def test_samples_are_skipped_only_when_they_cannot_matter(batch):
         assert sum(map(plain.learner(loss).affects_gradient, batch)) == len(batch) - 1
 
 
-def test_a_row_holds_a_groups_prompt_once(batch):
-    ((order, (rows, unpacked)),) = packing.pack(batch, packing.Shape(rows=1, length=256, samples=24, time=8))
-    assert sorted(order) == list(range(24))
-    responses = sum(len(sample.response) for sample in batch)
-    assert rows.is_target.sum() == unpacked.mask.sum() == responses
-    assert np.flatnonzero(rows.positions).max() + 1 == responses + sum(len(s.prompt) for s in batch[::4])
+def tree_like(seed):
+    """Few letters, so that samples repeat and start alike, and one's prompt may run into another's response."""
+    rng = np.random.default_rng(seed)
+    texts = [
+        [tuple(rng.integers(3, 5, rng.integers(1, most)).tolist()) for most in (4, 5)] for _ in range(24)
+    ]
+    return [
+        packing.Sample(*text, rng.normal(), 1.0, *np.float32(rng.normal(-2, 0.1, (2, len(text[1])))))
+        for text in texts + texts[:4]
+    ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_row_holds_each_prefix_once(seed):
+    samples = tree_like(seed)
+    ((order, (rows, unpacked)),) = packing.pack(
+        samples, packing.Shape(rows=1, length=256, samples=28, time=8)
+    )
+    assert sorted(order) == list(range(28))
+    prefixes = {(s.prompt + s.response)[:n] for s in samples for n in range(1, 8)}
+    predicted = {s.prompt + s.response[:n] for s in samples for n in range(1, 5)}
+    assert (np.count_nonzero(rows.tokens), rows.is_target.sum()) == (len(prefixes), len(predicted))
+    assert unpacked.mask.sum() == sum(len(sample.response) for sample in samples)
+
+
+@pytest.mark.parametrize("tokens", [1, 128])
+def test_merged_samples_keep_their_own_advantages_and_old_logprobs(tokens):
+    samples = tree_like(0)
+    gradient, _ = plain.learner(LOSSES["grpo with KL"], tokens=tokens, block=8).gradient(samples)
+    toy.assert_close(gradient, plain.gradient(toy.random_params(), samples, LOSSES["grpo with KL"])[0])
 
 
 def test_a_long_row_needs_no_array_of_tokens_by_vocabulary_or_length_by_length():
@@ -105,5 +129,5 @@ def test_a_long_row_needs_no_array_of_tokens_by_vocabulary_or_length_by_length()
         params, params, None, packing.empty(steps.shape), np.ones(2, "f")
     ).compile()
     shapes = re.findall(r"(?:f32|pred|s32)\[([\d,]+)\]", program.as_text())
-    assert max(math.prod(map(int, shape.split(","))) for shape in shapes) <= policy.chunk * length
+    assert max(math.prod(map(int, shape.split(","))) for shape in shapes) <= length * length / 100
     assert program.memory_analysis().temp_size_in_bytes < 2 * length * length  # half of one such array

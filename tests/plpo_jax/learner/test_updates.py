@@ -80,4 +80,22 @@ def test_entropy_covers_the_samples_given_whether_or_not_they_are_trained_on(bat
     expected = np.concatenate(
         [row[: len(sample.response)] for row, sample in zip(entropy, idle, strict=True)]
     ).mean()
-    assert metrics.entropy(plain.learner().freeze(batch, also=idle)[1]) == pytest.approx(expected, abs=1e-5)
+    assert metrics.entropy(idle, plain.learner().freeze(batch, also=idle)[1]) == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("loss", [Loss(losses.plpo), Loss(losses.grpo, kl_weight=0.1)])
+def test_sparing_the_first_updates_old_policy_pass_changes_nothing(batch, loss):
+    results = []
+    for first in (0, 12):
+        learner = plain.learner(loss, learning_rate=1e-2)
+        samples, seen = learner.freeze(batch, also=batch[:16], first=first)
+        spared = [sample for sample in samples if sample.old_logp is None]
+        assert len(spared) == sum(map(learner.affects_gradient, batch[:first]))
+        assert not first or not all(sample.text in seen for sample in spared)
+        gradient = copy(learner.gradient(samples[:12])[0])
+        statistics = [learner.update(part, seen) for part in (samples[:12], samples[12:])]
+        results.append((gradient, [tuple(seen[sample.text]) for sample in batch[:16]], statistics))
+    for spared, whole in zip(*results, strict=True):
+        toy.assert_close(spared, whole, 1e-4)

@@ -19,9 +19,7 @@ def test_blocks_give_the_plain_values_and_gradients(block):
         mask = ((s <= t) & (t < until[:, None]))[:, None]
         return jax.nn.dot_product_attention(q.reshape(2, 32, 6, 8), k, v, mask=mask).reshape(q.shape)
 
-    def value_and_gradients(function):
-        value, backward = jax.vjp(function, q, k, v)
-        return value, backward(cotangent)
+    def blockwise(q, k, v):
+        return attend(q, k, v, until, block=block)
 
-    actual = jax.jit(lambda: value_and_gradients(lambda *qkv: attend(*qkv, until, block=block)))()
-    toy.assert_close(actual, jax.jit(lambda: value_and_gradients(plain))())
+    toy.assert_close(*(toy.value_and_gradients(f, (q, k, v), cotangent) for f in (blockwise, plain)))

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -68,7 +69,22 @@ def test_a_group_depends_on_its_own_prompt_and_seed_alone(sampler):
     assert all(len(set(group)) > 1 for group in together)
 
 
-def test_there_is_one_compilation_for_each_bucket(sampler):
+def test_there_is_one_compilation_for_each_bucket_and_size(sampler):
     for length in (1, 7, 128, 129, 200, 256):
         sample(sampler, [(3,) * length] * (1 + length % 3), range(3))
-    assert sampler.generate._cache_size() == len(sampler.buckets) == 2
+    assert sampler.prefill._cache_size() == len(sampler.buckets) == 2
+    assert 2 < sampler.decode._cache_size() <= 2 * len(sampler.sizes)
+
+
+def test_retiring_rows_and_reading_the_cache_in_blocks_change_no_token():
+    prompts, budgets = PROMPTS * 2, np.random.default_rng(0).geometric(0.1, (10, 8)).tolist()
+    results = []
+    for block, retiring in ((8, True), (128, False)):
+        policy = toy.policy(limits=Limits(max_prompt_tokens=12, max_response_tokens=40))
+        policy = replace(policy, decoder=policy.decoder.clone(block=block))
+        sampler = JaxSampler(policy, (-1,), group_size=8, batch=80, most=10)
+        sampler.sizes = sampler.sizes if retiring else sampler.sizes[:1]
+        results.append(sorted(sampler.sample(PARAMS, prompts, range(10), budgets)))
+        assert sampler.decode._cache_size() == (4 if retiring else 1)
+    assert results[0] == results[1]
+    assert [list(map(len, group.responses)) for group in results[0]] == np.minimum(budgets, 40).tolist()

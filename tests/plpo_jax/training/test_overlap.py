@@ -24,10 +24,10 @@ def test_each_batch_is_sampled_and_measured_by_the_version_that_it_records(tmp_p
     versions, batches, samplers = [], [], []
     update, sample = Learner.update, JaxSampler.sample
 
-    def updating(learner, minibatch):
+    def updating(learner, minibatch, seen):
         versions.append(jax.tree.map(np.array, learner.weights()))
         batches.append(minibatch)
-        return update(learner, minibatch)
+        return update(learner, minibatch, seen)
 
     def sampling(sampler, params, *rest):
         samplers.append(jax.tree.map(np.array, params))
@@ -49,7 +49,10 @@ def test_each_batch_is_sampled_and_measured_by_the_version_that_it_records(tmp_p
         version, trained = versions[row["policy_version"]], [sample for sample in batch if sample.advantage]
         toy.assert_close(used, version, 0)
         for sample, logp in zip(trained, plain.logprobs(version, trained)[0], strict=True):
-            np.testing.assert_allclose(sample.old_logp, logp[: len(sample.response)], atol=1e-5)
+            if row["iteration"] == 1:  # the only update at the weights that sampled its batch
+                assert sample.old_logp is None
+            else:
+                np.testing.assert_allclose(sample.old_logp, logp[: len(sample.response)], atol=1e-5)
         assert all(0 <= row[f"idle/{stage}"] <= 1 for stage in ("sampler", "verifier", "learner"))
 
 
@@ -91,10 +94,10 @@ def test_sigterm_while_scoring_or_updating_saves_a_run_that_ends_as_one_left_alo
     with pytest.raises(Terminated, match="after iteration 2;"):
         train(toy.model(PARAMS), Hanging(), out, whole)
 
-    def terminating(learner, minibatch):
+    def terminating(learner, minibatch, seen):
         if len(read_rows(out / "metrics.jsonl")) == 3:
             os.kill(os.getpid(), signal.SIGTERM)
-        return update(learner, minibatch)
+        return update(learner, minibatch, seen)
 
     with monkeypatch.context() as patch, pytest.raises(Terminated, match="after iteration 4;"):
         patch.setattr(Learner, "update", terminating)

@@ -5,8 +5,7 @@ import random
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-
-import tyro
+from typing import NamedTuple
 
 from experiments.benchmarks.repairs import damage, fenced, timed
 from lean_bridge import toolchain
@@ -20,24 +19,18 @@ from lean_bridge.settings import LeanSettings
 Group = tuple[Problem, list[str]]
 
 
-def main(groups: int = 60, seed: int = 0, repl: Path | None = None) -> None:
-    """Prints each one's rate on groups of 8 distinct proofs: 4 valid, and 4 with a step damaged.
+class Rates(NamedTuple):
+    ours: float
+    repl: float | None
+    process: float
 
-    Args:
-        groups: How many generated problems to use.
-        seed: Seeds the problems and the damage.
-        repl: The binary of the community REPL, built with the same Lean.
-    """
-    rng = random.Random(seed)
-    work = [(problem, proofs(problem, rng)) for problem in generate(groups, seed)]
-    lean = toolchain.setup()
-    rates = {"The pool, all five checks": pool_rate(work)}
-    if repl:
-        rates["The community REPL, no checks"] = repl_rate(work, repl, lean.root)
-    rates["One `lean` process a proof, no checks"] = process_rate(work[:3], lean.root)
-    print("| Verifier | Verdicts per CPU second |\n|---|---|")
-    for name, rate in rates.items():
-        print(f"| {name} | {rate:.1f} |")
+
+def rates(repl: Path | None, groups: int = 40) -> Rates:
+    """On groups of 8 distinct proofs: 4 valid, and 4 with a step damaged. Plain `lean` is given a sample."""
+    rng, root = random.Random(0), toolchain.setup().root
+    work = [(problem, proofs(problem, rng)) for problem in generate(groups, 0)]
+    few = [(problem, codes[3:5]) for problem, codes in work[::8]]
+    return Rates(pool_rate(work), repl_rate(work, repl, root) if repl else None, process_rate(few, root))
 
 
 def proofs(problem: Problem, rng: random.Random) -> list[str]:
@@ -75,7 +68,3 @@ def process_rate(work: Sequence[Group], root: Path) -> float:
     files = [(problem.header + code).encode() for problem, codes in work for code in codes]
     lean = [str(root / "bin" / "lean"), "--stdin"]
     return len(files) / timed(lambda: [subprocess.run(lean, input=f, capture_output=True) for f in files])[1]
-
-
-if __name__ == "__main__":
-    tyro.cli(main)

@@ -1,0 +1,122 @@
+"""What a contender is asked and what it answers. Peers import this, so it needs only the standard library."""
+
+import importlib
+import os
+import pickle
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[3]
+OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Language:
+    """Work for a language model. No token ends a response, so each has exactly the length given."""
+
+    model: Path
+    """A Hugging Face folder. If it has no weights they are random."""
+    prompts: list[tuple[int, ...]]
+    texts: list[str]
+    """The prompts, for those that take no token ids."""
+    lengths: dict[str, list[list[int]]]
+    """For each case, the length of each response in each group."""
+    repeats: int
+    gpu: bool
+
+    @property
+    def group(self) -> int:
+        return len(next(iter(self.lengths.values()))[0])
+
+    @property
+    def longest(self) -> int:
+        return max(max(group) for case in self.lengths.values() for group in case)
+
+    def case_at(self, iteration: int) -> str:
+        """In training, the first iteration warms up, and each case then has `repeats` in turn."""
+        return list(self.lengths)[max(iteration - 1, 0) // self.repeats]
+
+    @property
+    def iterations(self) -> int:
+        return 1 + len(self.lengths) * self.repeats
+
+    def reward(self, iteration: int, text: str, sample: int) -> float:
+        """Every other sample succeeds. In the case `failing`, every other group fails whole."""
+        fails = self.case_at(iteration) == "failing" and self.texts.index(text) % 2
+        return 0.0 if fails else float(sample % 2)
+
+    def by_case(self, seconds: Sequence[float]) -> dict[str, list[float]]:
+        """The iterations' times. Each case starts with the warm-up's."""
+        assert len(seconds) == self.iterations, seconds
+        return {
+            case: [seconds[0], *(s for i, s in enumerate(seconds) if i and self.case_at(i) == case)]
+            for case in self.lengths
+        }
+
+
+@dataclass
+class Result:
+    seconds: dict[str, list[float]]
+    """For each case. The first run compiles and warms up."""
+    settings: str = ""
+    counts: dict[str, float] = field(default_factory=dict)
+    peak_gb: float = 0.0
+    """The accelerator's if the contender gives it, and else the process's resident memory."""
+
+    def median(self, case: str) -> float:
+        return statistics.median(self.seconds[case][1:])
+
+    @property
+    def compile_seconds(self) -> float:
+        """What first runs took beyond the median. Cases that share a warm-up count it once."""
+        firsts = {runs[0]: self.median(case) for case, runs in reversed(self.seconds.items())}
+        return sum(max(first - median, 0) for first, median in firsts.items())
+
+
+def repeat(work: Callable[[], object], repeats: int) -> list[float]:
+    seconds = []
+    for _ in range(1 + repeats):
+        began = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - began)
+    return seconds
+
+
+def fastest(products: dict[str, Callable[[], object]]) -> str:
+    """The precision whose matrix product is quickest. Many CPUs are slower in bfloat16."""
+    return min(products, key=lambda name: min(repeat(products[name], 5)))
+
+
+def run(python: Path, function: str, job: Any, stem: Path) -> Result:
+    """Calls `module:function` of this package on the job, in a new process. Its output goes to STEM.log."""
+    asked, answered, log = (stem.with_suffix(suffix).absolute() for suffix in (".job", ".result", ".log"))
+    asked.write_bytes(pickle.dumps(job))
+    code = f"from {__package__} import jobs; jobs.serve()"
+    environment = os.environ | OFFLINE | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    with log.open("w") as output:
+        command = [str(python.absolute()), "-c", code, function, str(asked), str(answered)]
+        if subprocess.run(command, cwd=ROOT, env=environment, stdout=output, stderr=output).returncode:
+            raise ChildProcessError(f"{function} failed; see {log}")
+    return pickle.loads(answered.read_bytes())
+
+
+def serve() -> None:
+    (module, function), asked, answered = sys.argv[1].split(":"), *map(Path, sys.argv[2:])
+    result = getattr(importlib.import_module(f"{__package__}.{module}"), function)(
+        pickle.loads(asked.read_bytes())
+    )
+    unit = 1 if sys.platform == "darwin" else 1024
+    result.peak_gb = result.peak_gb or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    answered.write_bytes(pickle.dumps(result))

@@ -1,0 +1,1 @@
+"""Each runs in its own environment, where of this project only `jobs` can be imported."""

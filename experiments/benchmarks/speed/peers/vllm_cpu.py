@@ -1,0 +1,45 @@
+"""vLLM's CPU build, in process: no server, no detokenising, and prompts shared through its prefix cache."""
+
+import os
+from functools import partial
+from importlib.metadata import version
+
+from experiments.benchmarks.speed.jobs import Language, Result, repeat
+
+ENVIRONMENT = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # its own binding keeps one core from the model
+    "OMP_NUM_THREADS": str(os.cpu_count()),
+}
+
+
+def sample(job: Language) -> Result:
+    os.environ.update(ENVIRONMENT)
+    import vllm
+
+    from experiments.benchmarks.speed.peers.pytorch import precision
+
+    dtype = precision()
+    engine = vllm.LLM(
+        str(job.model),
+        dtype=dtype,
+        max_model_len=len(job.prompts[0]) + job.longest + 1,
+        enforce_eager=not os.environ.get("COMPILE"),
+        distributed_executor_backend="uni",
+        generation_config="vllm",
+        block_size=32,
+    )
+
+    def generate(lengths: list[list[int]]) -> None:
+        engine.reset_prefix_cache()  # as after an update
+        wanted = [length for group in lengths for length in group]
+        prompts = [{"prompt_token_ids": list(prompt)} for prompt in job.prompts for _ in range(job.group)]
+        options = [vllm.SamplingParams(max_tokens=n, ignore_eos=True, detokenize=False) for n in wanted]
+        answers = engine.generate(prompts, options, use_tqdm=False)
+        assert [len(answer.outputs[0].token_ids) for answer in answers] == wanted
+
+    seconds = {case: repeat(partial(generate, n), job.repeats) for case, n in job.lengths.items()}
+    return Result(seconds, f"{version('vllm-cpu')}, {dtype}")
