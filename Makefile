@@ -7,7 +7,7 @@ OUT ?= runs/demo
 SEED ?= 0
 TUNIX_PYTHON ?= python3.12
 
-.PHONY: setup demo demo-lemmas eprover test test-vllm lint bench bench-gpu
+.PHONY: setup demo demo-lemmas eprover test test-wheel test-vllm lint bench bench-gpu
 
 setup: .venv/.installed
 	$(BIN)/plpo setup
@@ -27,6 +27,9 @@ eprover:
 
 test: setup lint eprover
 	$(BIN)/pytest
+
+test-wheel: .venv/.installed eprover
+	.ci/wheel
 
 test-vllm: setup .venv/.test-tools .venv-vllm/.installed
 	PYTHONDONTWRITEBYTECODE= PLPO_TEST_VLLM=.venv-vllm/bin/python $(BIN)/pytest tests/experiments/test_vllm.py

@@ -3,20 +3,16 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from experiments import cli
-from experiments.commands import demo, sft, train
+from experiments.claims.start import SAMPLING, Sizes, fine_tuned
 from experiments.commands import eval as evaluate
-from experiments.commands.problems import checked, up_to, with_lessons
+from experiments.commands import train
 from experiments.options import call
-from lean_bridge.settings import LeanSettings
-from plpo_jax.proving.examples import examples
-from plpo_jax.proving.prompts import choose_format
-from plpo_jax.proving.settings import Prompting
-from plpo_jax.runs.records import Row, read_rows
+from experiments.tables import markdown
 
-PROOFS, VALIDATION, HELD_OUT, STATEMENTS = 156, 52, 200, 2000
-VOCABULARY = 576
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,28 +21,24 @@ class Options:
 
     out: Path
     """The same command again resumes."""
+    sizes: Sizes = Sizes()
     seed: int = 0
     iterations: int = 48
 
 
 def run(options: Options) -> None:
-    out, common = options.out, {"scale": "tiny", "seed": options.seed}
-    if not (out / "blank-model").exists():
-        _prepare(out, options.seed)
-    tuning = {"holdout": VALIDATION, "max_prompt_tokens": 320}
-    call(sft, model=out / "blank-model", problems=out / "proofs.jsonl", out=out / "sft", **tuning, **common)
-    common["max_response_tokens"] = 80
-    rl = {"problems": out / "train.jsonl", "iterations": options.iterations}
-    call(train, "t-rl", model=out / "sft", out=out / "t-rl", **rl, **common)
+    out, common = options.out, SAMPLING | {"seed": options.seed}
+    data = fine_tuned(out, options.sizes)
+    rl = {"problems": data / "train.jsonl", "iterations": options.iterations}
+    call(train, "t-rl", model=data / "model", out=out / "refining", **rl, **common)
 
-    def search(model: str, name: str, **flags: object) -> Row:
-        return call(
-            evaluate, model=out / model, problems=out / "heldout.jsonl", out=out / name, **flags, **common
-        )
+    def search(model: Path, name: str, **flags: object) -> Row:
+        return call(evaluate, model=model, problems=data / "test.jsonl", out=out / name, **flags, **common)
 
-    start = search("sft", "eval-start")
-    own, other = (search("t-rl", f"eval-{whose}", rounds=4, feedback=whose) for whose in ("own", "other"))
-    print("| Figure | Value | 95% interval |\n|---|---|---|")
+    start, rows = search(data / "model", "eval-start"), []
+    own, other = (
+        search(out / "refining", f"eval-{whose}", rounds=4, feedback=whose) for whose in ("own", "other")
+    )
     for title, summary, key in (
         ("Pass@1, fine-tuned", start, "pass_at_1"),
         ("Pass@1, after `t-rl`", own, "pass_at_1"),
@@ -61,12 +53,14 @@ def run(options: Options) -> None:
         ("The first less the second, paired, in round 2", _paired(out), "effect"),
     ):
         low, high = summary["intervals"][key]
-        print(f"| {title} | {summary[key]:.1%} | {low:.1%} to {high:.1%} |")
+        rows.append((title, f"{summary[key]:.1%}", f"{low:.1%} to {high:.1%}"))
+    print(markdown(("Figure", "Value", "95% interval"), rows), end="")
 
 
 def _paired(out: Path) -> Row:
     """Both searches revise the same failures in their second round, so only the feedback differs there."""
     from plpo_jax.evaluation.figures import estimate
+    from plpo_jax.runs.records import read_rows
 
     own, other = (
         {
@@ -81,16 +75,6 @@ def _paired(out: Path) -> Row:
         (sum(s["solved"] for s in own[i]) - sum(s["solved"] for s in other[i]), len(own[i])) for i in both
     ]
     return estimate({"effect": gains}, [{"index": index} for index in both])
-
-
-def _prepare(out: Path, seed: int) -> None:
-    known = PROOFS + VALIDATION
-    problems = up_to(2, known + HELD_OUT + STATEMENTS, seed)
-    proofs = with_lessons(checked(problems[:known]))
-    demo.write_sets(out, proofs, problems[known:], HELD_OUT)
-    form = choose_format(Prompting(), has_chat_template=False)
-    pairs = examples(proofs, ("traces", "refinements"), form, LeanSettings(), lambda _: True)
-    demo.write_blank_model(out, [prompt.text + text for prompt, text in pairs], VOCABULARY, seed)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 
 from gnn import checkpoints
 from gnn.batches import batch
-from gnn.graphs import encode
+from gnn.graphs import Graph, encode
 from gnn.network import Network, Variables, initialise
 from gnn.settings import Shape
 from plpo_jax.runs.folder import read_manifest
@@ -21,19 +21,22 @@ class LearnedPolicy:
     """May be called from any thread. It compiles once for each doubling of a state's size."""
 
     def __init__(self, shape: Shape, variables: Variables):
-        self._variables = variables
-        self._forward = jax.jit(functools.partial(Network(shape).apply, training=False))
+        self.network, self.variables = Network(shape), variables
+        self._forward = jax.jit(functools.partial(self.network.apply, training=False))
         self._lock = threading.Lock()  # or each thread compiles the same shape
 
     def __call__(self, state: State) -> list[float]:
-        padded = batch([encode(state)])
+        return self.on_graph(encode(state))
+
+    def on_graph(self, graph: Graph) -> list[float]:
+        padded = batch([graph])
         with self._lock:
-            log_policy = self._forward(self._variables, padded)
-        return np.exp(np.asarray(log_policy, np.float64)[: len(state.actions)]).tolist()
+            log_policy = self._forward(self.variables, padded)
+        return np.exp(np.asarray(log_policy, np.float64)[: len(graph.actions)]).tolist()
 
 
 def open_policy(run: Path) -> LearnedPolicy:
-    """The network of a training run's best epoch."""
+    """The network of a training run's best epoch, or of an online run's last iteration."""
     experiment = read_manifest(run)["experiment"]
     shape = Shape(**{setting.name: experiment[setting.name] for setting in fields(Shape)})
     return LearnedPolicy(shape, checkpoints.restore_best(run, jax.eval_shape(lambda: initialise(shape, 0))))

@@ -61,3 +61,24 @@ class Training:
             self.min_learning_rate <= self.max_learning_rate,
             "--min-learning-rate must not be above --max-learning-rate",
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Online:
+    """Fine-tuning on the policy's own episodes, which the paper does not have."""
+
+    iterations: int = placement(30)
+    groups: int = 4
+    """Problems drawn in an iteration. Each has a group of episodes, and one update."""
+    group_size: int = 12
+    k: int = 6
+    """The members of the portfolio whose best one is rewarded."""
+    episode_steps: int = 10
+    learning_rate: float = 3e-4
+    """Adam's."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "iterations groups group_size episode_steps learning_rate")
+
+    def check_group(self) -> None:
+        require(2 <= self.k <= self.group_size, "--k must be at least 2, and at most --group-size")

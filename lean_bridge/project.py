@@ -29,7 +29,7 @@ def environment(project: Path) -> dict[str, str]:
 
 def _require_pinned_version(project: Path, root: Path) -> None:
     pin = project / "lean-toolchain"
-    pinned = re.search(r"\d+\.\d+\.\d+", pin.read_text()) if pin.is_file() else None
+    pinned = re.search(r"\d+\.\d+\.\d+", pin.read_text(encoding="utf-8")) if pin.is_file() else None
     found = toolchain.version_of(root / "bin" / "lean") or "of an unknown version"
     if pinned and pinned[0] != found.partition("-")[0]:
         raise BadInput(

@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 def join() -> None:
     """Slurm, Open MPI and TPU slices are detected. Elsewhere the three JAX_ variables say who is who."""
+    # Only the leader would write to it, and hosts must compile in step.
+    jax.config.update("jax_enable_compilation_cache", False)
     count, rank = os.environ.get("JAX_NUM_PROCESSES"), os.environ.get("JAX_PROCESS_ID")
     address = os.environ.get("JAX_COORDINATOR_ADDRESS")
     jax.distributed.initialize(

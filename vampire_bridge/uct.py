@@ -44,7 +44,7 @@ class Tree:
         self.expansions = 0
         self.best = 0.0
         """The largest saving that any run made."""
-        self._start, self._discount = start, discount
+        self.start, self._discount = start, discount
 
     def explore(self, environment: Environment, exploration: float) -> Expansion:
         """Scores every child of the most promising leaf. The tree changes only in `add`."""
@@ -79,7 +79,7 @@ class Tree:
                 waiting += node.children
 
     def _follow(self, path: Sequence[int]) -> tuple[list[Node], ClauseSet]:
-        nodes, clauses = [self.root], self._start
+        nodes, clauses = [self.root], self.start
         for action in path:
             state = nodes[-1].state
             assert state, "the path leaves the tree"

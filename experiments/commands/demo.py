@@ -2,17 +2,15 @@ import logging
 import shlex
 import sys
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from experiments.commands import eval as evaluate
 from experiments.commands import export, sft, train
-from experiments.commands.problems import checked, up_to
+from experiments.miniature import checked, up_to, write_blank_model, write_sets
 from experiments.options import call
-from lean_bridge.problem import Problem
-from lean_bridge.reading import read_problems, write_problems
+from lean_bridge.reading import read_problems
 from plpo_jax.errors import require
 from plpo_jax.proving.prompts import choose_format
 from plpo_jax.proving.settings import Prompting
@@ -20,7 +18,6 @@ from plpo_jax.settings import placement
 
 log = logging.getLogger(__name__)
 
-SHAPE = {"embed": 192, "mlp": 544, "layers": 5, "heads": 4, "kv_heads": 2, "head_dim": 32}
 VOCABULARY = 448
 LEAST = {"seed": 0, "proofs": 2, "statements": 1, "heldout": 1, "iterations": 1, "epochs": 1}
 
@@ -89,28 +86,10 @@ def _prepare(options: Options) -> None:
         return
     problems = up_to(options.level, known + options.heldout + options.statements, options.seed)
     proofs, form = checked(problems[:known]), choose_format(Prompting(), has_chat_template=False)
-    write_sets(out, proofs, problems[known:], options.heldout)
+    write_sets(out, proofs, problems[known:], heldout=options.heldout)
     write_blank_model(
         out, [f"{form.prompt(p).text}{form.reference(p)}" for p in proofs], VOCABULARY, options.seed
     )
-
-
-def write_sets(out: Path, proofs: Sequence[Problem], others: Sequence[Problem], heldout: int) -> None:
-    unproved = [replace(problem, proof="") for problem in others]
-    write_problems(out / "proofs.jsonl", proofs)
-    write_problems(out / "heldout.jsonl", unproved[:heldout])
-    write_problems(out / "train.jsonl", unproved[heldout:])
-
-
-def write_blank_model(out: Path, texts: Sequence[str], vocabulary: int, seed: int) -> None:
-    """Random weights, and a tokenizer trained on the texts."""
-    from plpo_jax.models import hugging_face, weights
-    from plpo_jax.models.config import ModelConfig
-    from plpo_jax.models.tokenizer import train_tokenizer
-
-    tokenizer = train_tokenizer(texts, vocabulary)
-    config = ModelConfig(vocab=tokenizer.size, **SHAPE)  # type: ignore[arg-type]
-    hugging_face.export(out / "blank-model", config, tokenizer, weights.initialise(config, seed))
 
 
 def _report(out: Path, before: dict[str, Any], after: dict[str, Any], seconds: float) -> None:

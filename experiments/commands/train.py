@@ -1,4 +1,5 @@
 import json
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from plpo_jax.errors import require
 from plpo_jax.proving.settings import Refining, Repairing, Rewards
 from plpo_jax.settings import TrainSettings
 from plpo_jax.task import Task
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,14 @@ def run(options: Options) -> None:
 
 def execute(options: Options) -> list[dict[str, Any]]:
     settings, refining = options.training, options.refining
+    if options.task and (options.repairing, options.rewards, refining) != (
+        Repairing(),
+        Rewards(),
+        Refining(),
+    ):
+        log.warning(
+            "The settings of repair, rewards and refinement are Lean's, and have no effect with --task"
+        )
     lean = {"repair": options.repairing.repair, "rewards": options.rewards}
     inputs = options.open(settings.devices, settings.limits, _refining_task(options), **lean)
     with inputs as (model, task, vllm):

@@ -35,6 +35,11 @@ class Options(Pipeline):
 
 
 def run(options: Options) -> None:
+    with options.claim("lemmas numerals"):
+        _run(options)
+
+
+def _run(options: Options) -> None:
     from experiments.lemmas import efforts, plots, results
 
     problems = {

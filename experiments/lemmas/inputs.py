@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 INHERITED = ("prover", "max_clauses", "max_inferences", "max_symbols")
 """Settings that pass from a data set to the policy trained on it, and on to the commands that use it."""
 TRAINED_ON = "problems.json"
+ONLINE = "lemmas train --online"
 
 
 class Loaded(NamedTuple):
@@ -70,7 +71,7 @@ class Playing(Proving):
     """A run of `plpo lemmas train`, whose prover and caps become the defaults. Without one, play is uniform."""
 
     def presets(self) -> dict[str, Any]:
-        experiment = read_experiment(self.policy, "lemmas train") if self.policy else None
+        experiment = read_experiment(self.policy, "lemmas train", ONLINE) if self.policy else None
         return {name: experiment[name] for name in INHERITED} if experiment else {}
 
     def open_policy(self) -> Policy:
@@ -80,19 +81,35 @@ class Playing(Proving):
 
         return open_policy(self.policy)
 
+
+@dataclass(frozen=True, kw_only=True)
+class Comparing(Playing):
+    online: Path | None = None
+    """A run of `plpo lemmas train --online`, to compare as well."""
+
     def open_policies(self) -> dict[str, Policy]:
-        return {"random": uniform} | ({"learned": self.open_policy()} if self.policy else {})
+        named = {name: replace(self, policy=run).open_policy() for name, run in self._runs().items()}
+        return {"random": uniform} | named
 
     def trained_on(self) -> set[str]:
-        """The digests of the problems that the policy was trained or validated on."""
-        return set(json.loads((self.policy / TRAINED_ON).read_bytes())) if self.policy else set()
+        """The digests of the problems that a policy was trained or validated on."""
+        return {
+            digest for run in self._runs().values() for digest in json.loads((run / TRAINED_ON).read_bytes())
+        }
+
+    def _runs(self) -> dict[str, Path]:
+        if self.online:
+            read_experiment(self.online, ONLINE)
+        return {name: run for name, run in (("learned", self.policy), ("online", self.online)) if run}
 
 
-def read_experiment(run: Path, kind: str) -> dict[str, Any]:
+def read_experiment(run: Path, *kinds: str) -> dict[str, Any]:
     from plpo_jax.runs.folder import read_manifest
 
     manifest = read_manifest(run)
-    require(manifest["kind"] == kind, f"{run} is a run of `plpo {manifest['kind']}`, not of `plpo {kind}`")
+    require(
+        manifest["kind"] in kinds, f"{run} is a run of `plpo {manifest['kind']}`, not of `plpo {kinds[0]}`"
+    )
     return manifest["experiment"]
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from experiments import cli
 from experiments.lemmas.pipeline import SMALL_DATA, Pipeline
+from gnn.settings import Online
 from plpo_jax.errors import require
 
 PROBLEMS: dict[Literal["vampire", "e"], str] = {"vampire": "GRP001-1", "e": "GRP612-1"}
@@ -30,12 +31,18 @@ class Options(Pipeline):
     scale: Literal["laptop", "paper"] = "laptop"
     episodes: int = 200
     """For each policy."""
+    tuning: Online = Online()
 
     def presets(self) -> dict[str, Any]:
         return SCALES[self.scale]
 
 
 def run(options: Options) -> None:
+    with options.claim("lemmas pilot"):
+        _run(options)
+
+
+def _run(options: Options) -> None:
     from experiments.lemmas import efforts, plots, results
 
     chosen = {prover: name for prover, name in PROBLEMS.items() if options.provers.prover in ("auto", prover)}
@@ -44,7 +51,10 @@ def run(options: Options) -> None:
         problem = options.tptp / "Problems" / "GRP" / f"{name}.p"
         require(problem.is_file(), f"--tptp: there is no {problem}")
         one = replace(options, out=options.out / name, provers=replace(options.provers, prover=prover))
-        comparison = one.compare([problem], one.learn([problem]), "compare", options.episodes)
+        policy = one.learn([problem])
+        comparison = one.compare(
+            [problem], policy, "compare", options.episodes, one.fine_tune(policy, options.tuning)
+        )
         comparisons[f"{name}, {comparison.summary['prover']}"] = comparison
     table = efforts.table({title: comparison.summary["all"] for title, comparison in comparisons.items()})
     for title, comparison in comparisons.items():

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from experiments.commands.lemmas import collect, compare, train
 from experiments.lemmas.inputs import Proving
 from experiments.lemmas.settings import Episodes
-from gnn.settings import Shape, Training
+from gnn.settings import Online, Shape, Training
 from vampire_bridge.settings import Episode, Search
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,12 @@ class Pipeline(Proving):
     def shared(self) -> dict[str, Any]:
         return {"provers": self.provers, "caps": self.caps, "cluster": self.cluster}
 
+    def claim(self, kind: str) -> AbstractContextManager[None]:
+        """Keeps other experiments out of the folder. Each stage checks its own settings."""
+        from plpo_jax.runs import folder, identity
+
+        return folder.claim(self.out, kind, identity.describe())
+
     def learn(self, problems: Sequence[Path]) -> Path:
         """Leaves the data set in `data`, and gives the folder of the policy."""
         self.training.check_cycle()
@@ -42,7 +49,15 @@ class Pipeline(Proving):
         train.execute(train.Options(data=data, out=policy, shape=self.shape, training=self.training))
         return policy
 
-    def compare(self, problems: Sequence[Path], policy: Path, name: str, episodes: int) -> compare.Comparison:
+    def fine_tune(self, policy: Path, tuning: Online) -> Path:
+        """Online, on the problems of `learn`."""
+        runs: dict[str, Any] = {"data": self.out / "data", "online": policy, "out": self.out / "online"}
+        train.execute(train.Options(**runs, tuning=tuning, training=self.training, **self.shared))
+        return runs["out"]
+
+    def compare(
+        self, problems: Sequence[Path], policy: Path, name: str, episodes: int, online: Path | None = None
+    ) -> compare.Comparison:
         """Under the limits that the search had."""
         playing = Episodes(
             episodes=episodes,
@@ -52,6 +67,11 @@ class Pipeline(Proving):
         )
         return compare.execute(
             compare.Options(
-                problems=tuple(problems), policy=policy, out=self.out / name, playing=playing, **self.shared
+                problems=tuple(problems),
+                policy=policy,
+                online=online,
+                out=self.out / name,
+                playing=playing,
+                **self.shared,
             )
         )

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 from experiments.lemmas.efforts import relative_efforts
 from plpo_jax.runs.records import Row
 
-COLOURS = {"random": "#E69F00", "learned": "#0072B2"}
+COLOURS = {"random": "#E69F00", "learned": "#0072B2", "online": "#009E73"}
 GREY = "#999999"
 
 

@@ -1,6 +1,5 @@
 """Results that are kept a row at a time, so that work resumes, and the tables made from them."""
 
-import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -13,12 +12,11 @@ Jobs = dict[tuple[str | int, ...], Callable[[], Row]]
 
 def complete(path: Path, jobs: Jobs, title: str, each: Callable[..., Iterable[Row]] = map) -> list[Row]:
     """A row for each job, in order. Only the jobs whose key is not yet in the file are run, through `each`."""
-    rows = {tuple(row["key"]): row for row in records.read_rows(path)}
-    records.write_rows(path, rows.values())  # drops a row that a kill cut short
+    rows = {tuple(row["key"]): row for row in records.recover_rows(path)}
     waiting = [key for key in jobs if key not in rows]
-    with path.open("a") as file, progress.bar(title, len(jobs), len(jobs) - len(waiting)) as advance:
+    with progress.bar(title, len(jobs), len(jobs) - len(waiting)) as advance:
         for row in each(lambda key: {"key": key, **jobs[key]()}, waiting):
-            print(json.dumps(row), file=file, flush=True)
+            records.append_rows(path, [row])
             rows[row["key"]] = row
             advance()
     return [rows[key] for key in jobs]

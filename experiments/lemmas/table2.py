@@ -10,6 +10,7 @@ from experiments.commands.lemmas import eval as evaluate
 from experiments.commands.lemmas.train import TINY
 from experiments.lemmas.pipeline import Pipeline
 from experiments.lemmas.settings import Trial
+from gnn.settings import Online
 from vampire_bridge.settings import Portfolio
 
 _TENTH = {"easy_seconds": 0.1, "run_seconds": 0.3, "seconds": 1, "count": 150}
@@ -33,6 +34,7 @@ class Options(Pipeline):
     members: int = 6
     member_steps: int = 10
     """Actions for each member."""
+    tuning: Online = Online(groups=8)
 
     def presets(self) -> dict[str, Any]:
         return SCALES[self.scale]
@@ -46,6 +48,7 @@ def run(options: Options) -> None:
         evaluate.Options(
             problems=(options.problems,),
             policy=policy,
+            online=options.fine_tune(policy, options.tuning),
             out=options.out / "eval",
             trial=trial,
             portfolio=portfolio,

@@ -13,7 +13,8 @@ case ${SIZE:-1.5b} in
     *) echo "SIZE must be 1.5b or 8b" >&2; exit 2 ;;
 esac
 
-step plpo train "${PRESET:-t-rl}" --model "$model" --problems "$training" --flawed-proofs "$flawed" \
+[ "${PRESET:-}" != expert-iteration ] || flawed=  # it has no refinement task
+step plpo train "${PRESET:-t-rl}" --model "$model" --problems "$training" ${flawed:+--flawed-proofs "$flawed"} \
     --out "$out/train" --iterations "${ITERATIONS:-1000}" "$@" ${TRAIN_FLAGS:-}
 step plpo eval --model "$out/train" --problems "$test" --out "$out/eval" --samples 32 --rounds 4 --temperature 0.7 \
     --prompt-style reasoning --proof-seconds 100 "$@"

@@ -51,6 +51,12 @@ def curves(
     if not lines:
         return None
     figure, axes = _canvas(HEIGHT, len(lines))
+    draw(axes, lines, x, y, percent=percent, log_x=log_x)
+    _legend(figure, axes.lines, [line.label for line in lines])
+    return figure
+
+
+def draw(axes: Axes, lines: Sequence[Curve], x: str, y: str, *, percent: bool, log_x: bool = False) -> None:
     for line in lines:
         colour, marker = COLOURS[line.colour % len(COLOURS)], "o" if len(line.x) <= 12 else ""
         axes.plot(line.x, line.y, line.dashes, color=colour, marker=marker, markersize=3)
@@ -66,8 +72,6 @@ def curves(
         axes.xaxis.set_minor_locator(NullLocator())
     else:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    _legend(figure, axes.lines, [line.label for line in lines])
-    return figure
 
 
 def bars(

@@ -62,6 +62,8 @@ def _sections(series: Sequence[Series], folder: Path) -> Iterator[Section]:
         yield section("Fine-tuning", own, plots.fitting(own, "fine-tuning", "Nats per token"))
     if own := of_kind("lemmas train"):
         yield section("Lemma policies", own, plots.fitting(own, "lemma-policies", "KL from UCT's targets"))
+    if own := of_kind("lemmas train --online"):
+        yield section("Lemma policies, fine-tuned online", own, plots.online(own))
     if runs := [run for one in of_kind("lemmas compare", "lemmas eval") for run in one.runs]:
         images = [
             (run.name, _uri("png", p.read_bytes())) for run in runs for p in sorted(run.path.glob("*.png"))

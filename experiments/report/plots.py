@@ -23,11 +23,11 @@ class Plot(NamedTuple):
 
 def training(series: Sequence[Series]) -> Iterator[Plot]:
     window = max(1, max(len(run.metrics) for one in series for run in one.runs) // POINTS)
-    smoothed = f" A moving mean over {window} iterations." if window > 1 else ""
+    averaged = f" A moving mean over {window} iterations." if window > 1 else ""
 
     def over_time(name: str, caption: str, y: str, keys: Mapping[str, str], *, percent: bool = True) -> Plot:
-        drawn = _each(series, keys, lambda run, key: _smooth(_column(run.metrics, key), window))
-        return Plot(name, caption + smoothed, curves(drawn, "Iteration", y, percent=percent))
+        drawn = _each(series, keys, lambda run, key: smoothed(run.metrics, key, window))
+        return Plot(name, caption + averaged, curves(drawn, "Iteration", y, percent=percent))
 
     rates = {"pass_rate": "", "refinement/pass_rate": ", refinement"}
     yield over_time("pass-at-1", "Pass@1 of the training samples, before any repair.", "Pass@1", rates)
@@ -44,7 +44,7 @@ def training(series: Sequence[Series]) -> Iterator[Plot]:
         return _smooth({row["iteration"]: row[key] / row["repairs_tried"] for row in tried}, window)
 
     drawn = _each(series, {"repairs_found": ", found", "repairs_used": ", used"}, repairs)
-    caption = "Repairs found and used, of those tried." + smoothed
+    caption = "Repairs found and used, of those tried." + averaged
     yield Plot("repairs", caption, curves(drawn, "Iteration", "Share of repairs tried", percent=True))
 
     rows = {one.name: [row for run in one.runs for row in run.metrics] for one in series}
@@ -90,6 +90,17 @@ def fitting(series: Sequence[Series], name: str, unit: str) -> Iterator[Plot]:
     keys = {"validation_loss": ", validation", "loss": ", training", "uniform_validation_loss": ", uniform"}
     drawn = _each(series, keys, lambda run, key: _column(run.metrics, key))
     yield Plot(name, "Loss by epoch.", curves(drawn, "Epoch", unit))
+
+
+def online(series: Sequence[Series]) -> Iterator[Plot]:
+    keys = {"best_of_k": ", best member", "reward": ", mean"}
+    drawn = _each(series, keys, lambda run, key: {x: 1 - y for x, y in _column(run.metrics, key).items()})
+    caption = "The prover's effort after the training episodes, where 1 is unaided and a timeout counts as 2."
+    yield Plot("online-policies", caption, curves(drawn, "Iteration", "Relative effort"))
+
+
+def smoothed(rows: Sequence[Row], key: str, window: int) -> dict[int, float]:
+    return _smooth(_column(rows, key), window)
 
 
 def _each(

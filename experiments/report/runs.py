@@ -67,7 +67,7 @@ class Run:
 
     @property
     def progress(self) -> str:
-        if self.kind == "train":
+        if self.kind in ("train", "lemmas train --online"):
             return f"{len(self.metrics)} of {self.manifest['placement']['iterations']} iterations"
         if self.kind in ("sft", "lemmas train"):
             return f"{len(self.metrics)} epochs"

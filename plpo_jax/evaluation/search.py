@@ -111,7 +111,8 @@ class Search:
         """A failure that the task cannot revise, or whose prompt is too long, is tried afresh."""
         scores = [failure.score for failure in failures]
         if self.settings.feedback == "other":  # a problem's failures are neighbours, so these are another's
-            scores = scores[self.settings.samples :] + scores[: self.settings.samples]
+            shift = self.settings.samples if len(scores) > self.settings.samples else 1  # one problem is left
+            scores = scores[shift:] + scores[:shift]
         revised = (
             self.collector.task.revise(failure.entry.prompt.prompt, failure.response, score)
             for failure, score in zip(failures, scores, strict=True)

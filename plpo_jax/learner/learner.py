@@ -105,13 +105,13 @@ class Learner:
             total, statistics, measured = self.steps.accumulate(
                 total, self.state.trained, self.base, batch, denominators
             )
-            parts.append(statistics)
-            if seen is not None and any(trained[index].old_logp is None for index in order):
+            parts.append((order, statistics, None if seen is None else measured))
+        sums: Any = Counter(loss=0)
+        for order, statistics, measured in jax.device_get(parts):
+            sums.update({name: float(value) for name, value in statistics.items()})
+            if seen is not None:
                 unpacked = _unpack(trained, order, measured).items()
                 seen.update({trained[i].text: one for i, one in unpacked if trained[i].old_logp is None})
-        sums: Any = Counter(loss=0)
-        for statistics in jax.device_get(parts):
-            sums.update({name: float(value) for name, value in statistics.items()})
         return total, dict(sums)
 
     def update(self, minibatch: Sequence[Sample], seen: Seen | None = None) -> Statistics:

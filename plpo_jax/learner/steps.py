@@ -112,7 +112,7 @@ class Steps:
 
 
 def _shape(policy: Policy, tokens: int, samples: int) -> packing.Shape:
-    """One row for each device. Attention skips what a token cannot see, so a long row costs no more."""
+    """One row for each device, of whole blocks."""
     limits = policy.limits
     block = policy.decoder.block
     blocks = -(-max(tokens, limits.max_prompt_tokens + limits.max_response_tokens) // block)

@@ -59,6 +59,7 @@ def cudnn(
     mask: Bool[Array, "b t s"],
     implementation: Literal["cudnn", "xla"] = "cudnn",
 ) -> Array:
+    """The mask becomes a bias, so it skips only the blocks that are not causal."""
     flat = q.reshape(*q.shape[:2], -1, q.shape[-1])
     options: Any = {"mask": mask[:, None], "is_causal": True, "implementation": implementation}
     return jax.nn.dot_product_attention(flat, k, v, **options).reshape(q.shape)
@@ -72,7 +73,10 @@ def splash(q: Array, k: Array, v: Array, mask: Bool[Array, "b t s"], interpret: 
     names = "q", "kv", "kv_compute", "q_dkv", "kv_dkv", "kv_dkv_compute", "q_dq", "kv_dq"
     blocks: Any = {f"block_{name}": size for name in names}
     make = partial(
-        library.make_splash_mqa_single_device, block_sizes=library.BlockSizes(**blocks), interpret=interpret
+        library.make_splash_mqa_single_device,
+        block_sizes=library.BlockSizes(**blocks),
+        interpret=interpret,
+        residual_checkpoint_name="attention",
     )
 
     def row(inputs: tuple[Array, ...]) -> Array:

@@ -78,7 +78,11 @@ def read_tokenizer(folder: Path) -> Tokenizer:
     for path in (folder / "generation_config.json", folder / "config.json"):
         named: Any = _read_json(path).get("eos_token_id") if path.exists() else None
         stop_ids += named if isinstance(named, list) else [named]
-    return Tokenizer(PreTrainedTokenizerFast.from_pretrained(folder), stop_ids)
+    try:
+        backend = PreTrainedTokenizerFast.from_pretrained(folder)
+    except Exception as error:  # the tokenizers library raises plain Exceptions
+        raise UsageError(f"the tokenizer in {folder} cannot be read: {error}") from None
+    return Tokenizer(backend, stop_ids)
 
 
 def write_description(

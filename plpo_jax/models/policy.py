@@ -31,6 +31,8 @@ class Policy:
     """Tokens of a row whose logits are computed together."""
     vocabulary_block: int
     """Ids whose logits are computed together."""
+    cache_block: int
+    """Tokens of a response's cache that are read together. On an accelerator, a loop over blocks would stall."""
 
     def logits(self, hidden: Array, head: Array, ids: Array | None = None) -> Array:
         """`ids` are those of the rows, if `head` is only a part. An id past the tokenizer's gets no mass."""
@@ -63,4 +65,8 @@ def make_policy(
     module = decoder.Decoder(config, jnp.dtype(dtype), devices.remat, block=block, mesh=mesh, kernel=kernel)
     tiled = on_cpu and sharding.shards(mesh, "vocab") == 1
     width = min(config.vocab, CPU_VOCABULARY_BLOCK) if tiled else config.vocab
-    return Policy(module, mesh, limits, temperature, vocabulary, 384 if on_cpu else 1024, width)
+    time = (
+        limits.max_response_tokens
+    )  # XLA copies a cache of one block on a CPU, so there it has at least two
+    chunk, cache_block = (384, min(block, -(-time // 2))) if on_cpu else (1024, time)
+    return Policy(module, mesh, limits, temperature, vocabulary, chunk, width, cache_block)

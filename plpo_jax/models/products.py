@@ -41,8 +41,9 @@ linear.defvjp(lambda x, matrix: (linear(x, matrix), (x, matrix)), _linear_backwa
 
 
 def row_sums(x: Float[Array, "*rows n"]) -> Float[Array, "*rows"]:
-    """For a sum of products, a product with ones is many times faster than a reduction."""
-    return jnp.matmul(x, lax.optimization_barrier(jnp.ones(x.shape[-1])), precision="highest")
+    """On a CPU a product with ones is many times faster than a reduction."""
+    ones = lax.optimization_barrier(jnp.ones(x.shape[-1]))
+    return lax.platform_dependent(x, cpu=lambda x: x @ ones, default=lambda x: x.sum(-1))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -51,16 +52,16 @@ def rms_norm(x: Float[Array, "*tokens e"], scale: Float[Array, " e"], eps: float
 
 
 def _inverse_rms(x: Array, eps: float) -> Array:
-    return lax.rsqrt(jnp.mean(x.astype(jnp.float32) ** 2, -1, keepdims=True) + eps)
+    return lax.rsqrt(row_sums(x.astype(jnp.float32) ** 2)[..., None] / x.shape[-1] + eps)
 
 
 def _rms_norm_backward(eps: float, saved: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:
     x, scale = saved
     inverse, gain = _inverse_rms(x, eps), scale.astype(x.dtype).astype(jnp.float32)
     terms = d_y * (x * inverse)
-    mean = jnp.matmul(terms, gain, precision="highest")[..., None] / len(scale)
-    ones = lax.optimization_barrier(jnp.ones(terms.shape[:-1]))
-    d_scale = jnp.tensordot(ones, terms, ones.ndim, precision="highest")
+    mean, flat = row_sums(terms * gain)[..., None] / len(scale), terms.reshape(-1, len(scale))
+    ones = lax.optimization_barrier(jnp.ones(len(flat)))
+    d_scale = lax.platform_dependent(flat, cpu=lambda flat: ones @ flat, default=lambda flat: flat.sum(0))
     return ((d_y * gain - x * inverse * mean) * inverse).astype(x.dtype), d_scale.astype(scale.dtype)
 
 

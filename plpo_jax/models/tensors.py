@@ -30,7 +30,10 @@ class TensorFiles:
         names = {SINGLE}
         if not (folder / SINGLE).exists():
             require((folder / INDEX).exists(), f"{folder} has no {SINGLE}; only safetensors weights are read")
-            names = set(json.loads((folder / INDEX).read_bytes())["weight_map"].values())
+            try:
+                names = set(json.loads((folder / INDEX).read_bytes())["weight_map"].values())
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                raise UsageError(f"{folder / INDEX} is damaged: {error!r}") from None
         self._slices: dict[str, Any] = {}
         for name in names:
             try:

@@ -99,6 +99,8 @@ class LeanTask(Task):
         notes: dict[str, Any] = {"reason": "truncated", "messages": []}
         if answer is not None:
             verdict = self.pool.verify(problem, answer)
+            if verdict.reason == Reason.BAD_PROBLEM:  # it elaborated a moment ago, on another worker
+                raise BadPrompt("; ".join(error.text for error in verdict.errors[:1]))
             proved, block = verdict.proved, find_code(answer)
             notes = {"reason": str(verdict.reason), "messages": [asdict(m) for m in verdict.messages]}
             notes |= {"tactics": results.tactics_in(block.code)} if block else {}

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from plpo_jax.models.attention import MASKED
 from plpo_jax.models.policy import Policy
-from plpo_jax.models.products import einsum32
+from plpo_jax.models.products import einsum32, row_sums
 
 AXES = ("batch", "", "kv")
 
@@ -42,7 +42,7 @@ class Part(NamedTuple):
 
 def blank(policy: Policy, devices: int, rows: int) -> Cache:
     decoder, time = policy.decoder, policy.limits.max_response_tokens
-    blocks = -(-2 * time // decoder.block)
+    blocks = -(-time // policy.cache_block)
     shape = (devices, rows, decoder.config.kv_heads, blocks, -(-time // blocks), decoder.config.head_dim)
     return Cache(jnp.zeros(shape, decoder.dtype), jnp.zeros(shape, decoder.dtype))
 
@@ -51,7 +51,7 @@ def attend(
     q: Float[Array, "b r k g d"], k: Array, v: Array, context: tuple[Where, Cache, Cache]
 ) -> tuple[Array, Cache]:
     where, shared, own = context
-    size = own.keys.shape[4]
+    blocks, size = own.keys.shape[3:5]
     block, offset = jnp.divmod(where.position, size)
 
     def write(cache: Array, new: Array) -> Array:
@@ -59,12 +59,12 @@ def attend(
 
     own = Cache(write(own.keys, k), write(own.values, v))
 
-    def read(i: Array, so_far: Part) -> Part:
+    def read(i: Array | int, so_far: Part) -> Part:
         written = i * size + jnp.arange(size) <= where.position
         return _join(so_far, _part(q, own.keys[..., i, :, :], own.values[..., i, :, :], written))
 
     part = jax.vmap(_on_prompt, (0, 0, 0, 0, None))(q, shared, where.lengths, where.response, where.group)
-    part = lax.fori_loop(0, block + 1, read, part)
+    part = read(0, part) if blocks == 1 else lax.fori_loop(0, block + 1, read, part)
     return (part.out / part.total).astype(q.dtype), own
 
 
@@ -76,21 +76,13 @@ def _on_prompt(
     in_prompt = jnp.arange(shared.keys.shape[2]) < lengths[:, None, None, None]
     if rows < count:  # so few are left that each is quicker alone
         return _part(q, *(x[response // group] for x in (*shared, in_prompt)))
-    retired = rows < count * group
-    if retired:
+    if rows < count * group:
         q = jnp.zeros((count * group, *q.shape[1:]), q.dtype).at[response].set(q, unique_indices=True)
     q = q.reshape(count, group, heads, within, width).swapaxes(1, 2).reshape(count, heads, -1, width)
     part = _part(q, *shared, in_prompt)
 
-    def by_row(x: Array) -> Array:
-        x = (
-            x.reshape(count, heads, group, within, -1)
-            .swapaxes(1, 2)
-            .reshape(count * group, heads, within, -1)
-        )
-        return x[response] if retired else x
-
-    return jax.tree.map(by_row, part)
+    owner, member = jnp.divmod(response, group)
+    return jax.tree.map(lambda x: x.reshape(count, heads, group, within, -1)[owner, :, member], part)
 
 
 def _part(q: Array, keys: Array, values: Array, visible: Array) -> Part:
@@ -98,7 +90,7 @@ def _part(q: Array, keys: Array, values: Array, visible: Array) -> Part:
     top = scores.max(-1, keepdims=True)
     weights = jnp.exp(scores - top)
     out = einsum32("...gs,...sd->...gd", weights.astype(values.dtype), values)
-    return Part(out, top, weights.sum(-1, keepdims=True))
+    return Part(out, top, row_sums(weights)[..., None])
 
 
 def _join(first: Part, second: Part) -> Part:

@@ -21,7 +21,11 @@ CONTENTS = (
     "metrics.jsonl",
     "heldout.jsonl",
     "attempts.jsonl",
+    "episodes.jsonl",
+    "train.jsonl",
+    "proofs.jsonl",
     "proofs",
+    "table.md",
     "summary.json",
 )
 

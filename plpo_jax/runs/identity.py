@@ -20,9 +20,10 @@ def describe(*groups: Any, **inputs: str | Path | None) -> Description:
     for group in groups:
         _flatten(group, description)
     for name, source in inputs.items():
-        local = source is not None and Path(source).exists()
-        description.experiment[name] = f"content {_digest(Path(str(source)))}" if local else source
-        description.placement[name] = Path(str(source)).resolve() if local else source
+        path = Path(str(source)).expanduser()
+        local = source is not None and path.exists()
+        description.experiment[name] = f"content {_digest(path)}" if local else source
+        description.placement[name] = path.resolve() if local else source
     return Description(*json.loads(json.dumps(description, default=str)))
 
 

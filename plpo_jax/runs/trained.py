@@ -14,7 +14,7 @@ from plpo_jax.models import hugging_face, lora, sharding, weights
 from plpo_jax.models.hugging_face import Model
 from plpo_jax.runs import folder as run_folder
 from plpo_jax.runs import identity
-from plpo_jax.runs.checkpoints import Checkpoints
+from plpo_jax.runs.store import Store, saved_in
 
 DESCRIPTION = "description"
 
@@ -39,7 +39,7 @@ def remember(folder: Path, model: Model) -> None:
 def open_run(folder: Path, iteration: int | None = None) -> Model:
     """LoRA adapters come merged into the model that the run began from."""
     manifest = run_folder.read_manifest(folder)
-    saved = sorted(int(path.name) for path in (folder / "checkpoints").glob("*") if path.name.isdigit())
+    saved = saved_in(folder / "checkpoints")
     require(saved, f"{folder} has no checkpoint")
     require(iteration in (None, *saved), f"{folder} has no checkpoint {iteration}; it has {saved}")
     config = hugging_face.read_config(folder / DESCRIPTION)
@@ -52,8 +52,8 @@ def open_run(folder: Path, iteration: int | None = None) -> Model:
         target = jax.tree.map(
             lambda w, s: jax.ShapeDtypeStruct(w.shape, jnp.float32, sharding=s), described, layout
         )
-        with closing(Checkpoints(folder / "checkpoints")) as checkpoints:
-            params = checkpoints.weights(iteration or saved[-1], target)
+        with closing(Store(folder / "checkpoints")) as checkpoints:
+            params = checkpoints.read(iteration or saved[-1], "weights", target)
         if base:
             params = lora.merge(
                 base.read_weights(shardings, jnp.float32), params, manifest["experiment"]["lora_scale"]

@@ -16,6 +16,7 @@ from vampire_bridge.provers.dialect import Status
 
 SEARCH = "--prover e --effort clauses --max-inferences 3 --expansions 2 --steps 2"
 NETWORK = "--modules 1 --channels 4 --hidden 4 --epochs 1"
+ONLINE = "--iterations 1 --groups 1 --group-size 3 --k 2 --episode-steps 2"
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ def script(module, flags):
 def table(files):
     """The run of the Table 2 script, whose data set and policy the other tests use."""
     limits = "--members 2 --member-steps 2 --seconds 0.05 --easy-seconds 0.2"
-    script(table2, f"--problems {files}/problems --out {files}/table {SEARCH} {NETWORK} {limits}")
+    script(table2, f"--problems {files}/problems --out {files}/table {SEARCH} {NETWORK} {ONLINE} {limits}")
     return files / "table"
 
 
@@ -71,11 +72,12 @@ def test_table_2_trains_on_the_easy_problems_and_tests_on_the_rest(table):
     attempts = read_rows(table / "eval/attempts.jsonl")
     assert {row["problem"] for row in attempts} == {"endless"}
     assert list(summary(table / "eval")["configurations"]) == [
-        *("short baseline", "random portfolio", "learned portfolio", "long baseline", "automatic schedule")
+        *("short baseline", "random portfolio", "learned portfolio", "online portfolio"),
+        *("long baseline", "automatic schedule"),
     ]
     assert [list(map(len, row["selected"])) for row in read_rows(table / "eval/derived.jsonl")] == [
         [2, 2]
-    ] * 2
+    ] * 3
     assert (table / "eval/solved.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -88,6 +90,7 @@ def test_the_report_covers_lemma_runs_and_one_in_progress(table, tmp_path):
     for text in ("learned portfolio", "3 problems", "not finished", "data:image/png"):
         assert text in page
     assert (tmp_path / "report/plots/lemma-policies.pdf").exists()
+    assert (tmp_path / "report/plots/online-policies.pdf").exists()
 
 
 def test_problems_that_training_saw_are_never_tested(plpo, table):
@@ -180,6 +183,10 @@ def test_a_crashing_prover_stops_the_command_with_status_1(plpo, tmp_path):
         ("collect problems --out out --easy-seconds 5", "--run-seconds"),
         ("train table/policy --out out", "not of `plpo lemmas collect`"),
         ("train table/data --out out --channels 5", "--channels"),
+        ("train table/data --out out --online table/policy --k 13", "--group-size"),
+        ("train table/data --out out --online table/data", "not of `plpo lemmas train`"),
+        ("compare problems/two.p --out out --online table/policy", "not of `plpo lemmas train --online`"),
+        ("demo --out table/data", "holds a run of `plpo lemmas collect`"),
         ("church --out out --numerals 1", "--numerals"),
     ],
 )
@@ -204,10 +211,10 @@ def test_the_demo(plpo, tmp_path):
 
 @provers.needs_tptp
 def test_the_pilot(tmp_path):
-    script(pilot, f"--tptp {provers.TPTP} --out {tmp_path} {SEARCH} {NETWORK} --episodes 2")
+    script(pilot, f"--tptp {provers.TPTP} --out {tmp_path} {SEARCH} {NETWORK} {ONLINE} --episodes 2")
     [(title, result)] = summary(tmp_path).items()
     assert title.startswith("GRP612-1, E")
-    assert result["all"]["learned"]["episodes"] == result["all"]["random"]["episodes"] == 2
+    assert [result["all"][policy]["episodes"] for policy in ("random", "learned", "online")] == [2] * 3
 
 
 def test_church_numerals(tmp_path):

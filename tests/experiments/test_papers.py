@@ -74,6 +74,12 @@ def test_t_rl(commands, size, tokens):
     )
 
 
+@pytest.mark.parametrize(("preset", "flawed"), [("grpo", "my flaws"), ("expert-iteration", None)])
+def test_only_a_baseline_that_refines_is_given_flawed_proofs(commands, preset, flawed):
+    train, _ = commands(f"PRESET={preset} t-rl.sh model train.jsonl 'my flaws' test.jsonl out")
+    assert train.refining.flawed_proofs == flawed
+
+
 def test_lemmas(commands):
     pilot, _, table = experiments = commands("lemmas.sh tptp out --ray local")
     assert (pilot.search.expansions, pilot.episode.steps) == (5000, 50)

@@ -88,6 +88,6 @@ def test_it_stops_early_and_keeps_the_best_epoch(train, learner, tmp_path, monke
     with pytest.raises(RunStopped, match="not finite in epoch 5"):
         train(tmp_path, patience=3)
     assert_same(checkpoints.restore_best(tmp_path, seen[0]), seen[1])
-    monkeypatch.setattr(checkpoints, "VERSION", 2)
+    monkeypatch.setattr("plpo_jax.runs.store.VERSION", 2)
     with pytest.raises(UsageError, match="format 1, and this release reads 2"):
         checkpoints.restore_best(tmp_path, seen[0])

@@ -61,16 +61,23 @@ def test_the_kernel_replay_is_needed(pool):
     assert pool.verify(NO_KERNEL, answer(NO_KERNEL, "decide +kernel")).reason == Reason.KERNEL
 
 
-def test_checking_in_the_kernel_once_gives_the_verdict_of_checking_twice(pool):
-    """The macro hides the word that would rule out the quick path, and a comment brings it back."""
-    header = 'macro "trust" : tactic => `(tactic| decide +kernel)\n'
-    for problem, reason in ((FALSE, Reason.ERROR), (NATIVE, Reason.PROVED)):
-        problem = replace(problem, header=header)
-        quick, plain = (
-            pool.verify(problem, answer(problem, f"trust -- {word}")) for word in ("colour", "kernel")
-        )
-        assert quick.reason == plain.reason == reason
-        assert [(m.line, m.text) for m in quick.messages] == [(m.line, m.text) for m in plain.messages]
+@pytest.mark.parametrize(
+    ("claim", "proved"),
+    [("2 + 2 = 4", True), ("2 + 2 = 5", False), ("∀ a b : Fin 4000, a.val + b.val < 8000", False)],
+)
+def test_checking_in_the_kernel_once_gives_the_verdict_of_checking_twice(pool, claim, proved):
+    """The macro hides the word that would rule out the quick path, and a comment brings it back.
+
+    The last claim is true, but far past the header's limit.
+    """
+    header = 'macro "trust" : tactic => `(tactic| decide +kernel)\nset_option maxHeartbeats 200\n'
+    problem = Problem("trust", header, f"theorem demo : {claim} := by")
+    quick, plain = (
+        pool.verify(problem, answer(problem, f"trust -- {word}")) for word in ("colour", "kernel")
+    )
+    assert (quick.proved, quick.repeatable) == (proved, True)
+    assert quick.reason == plain.reason != Reason.BAD_PROBLEM
+    assert [(m.line, m.text) for m in quick.messages] == [(m.line, m.text) for m in plain.messages]
 
 
 def test_the_repl_refuses_a_header_that_only_the_replay_would_make_safe(repl_pool):

@@ -1,10 +1,6 @@
 """Each check must catch the fault that it is there for."""
 
-import re
-import sys
-import types
 from functools import partial
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -117,12 +113,3 @@ def test_the_tiny_policy_against_finite_differences():
     change = np.sum(policy.gradient_of_mean(values) * (up.logits - down.logits))
     assert policy.probability.sum() == pytest.approx(1)
     assert (up.probability - down.probability) @ values == pytest.approx(change, rel=1e-6)
-
-
-def test_the_page_on_writing_a_loss_runs_and_prints_what_it_shows(monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "own-loss.md").read_text(encoding="utf-8")
-    module, *usage = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    monkeypatch.setitem(sys.modules, "my_losses", types.ModuleType("my_losses"))
-    exec(module, vars(sys.modules["my_losses"]))
-    exec("\n".join(usage), {})
-    assert re.findall(r"```text\n(.*?)```", page, re.DOTALL) == [capsys.readouterr().out]

@@ -64,8 +64,8 @@ class Contests:
     def sampling(self, job: Language) -> Iterator[Ratio]:
         ours = self._run("sampling", OURS, "language:sample", job)
         peers = {"transformers": self._run("sampling", "transformers", "peers.pytorch:sample", job, "torch")}
-        if not job.gpu:
-            peers["vLLM"] = self._run("sampling", "vLLM", "peers.vllm_cpu:sample", job, "vllm")
+        for name, function in () if job.gpu else (("vLLM", "sample"), ("vLLM compiled", "compiled")):
+            peers[name] = self._run("sampling", name, f"peers.vllm_cpu:{function}", job, "vllm")
         for case in job.lengths:
             yield _against(f"Sampling, {case} lengths", case, ours, peers, 1.5 if job.gpu else 1.3)
 

@@ -114,7 +114,7 @@ def memory(job: Language) -> Result:
 
 def _devices(job: Language) -> Devices:
     """Like its peers, it recomputes no layer. A row holds two groups on a CPU, and several responses on a GPU."""
-    return Devices(remat=False, micro_batch_tokens=8192 if job.gpu else 960)
+    return Devices(remat=False, micro_batch_tokens=4096 if job.gpu else 960)
 
 
 def _policy(job: Language, devices: Devices | None = None) -> Policy:

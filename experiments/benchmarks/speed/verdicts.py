@@ -16,6 +16,9 @@ from lean_bridge.problem import Problem
 from lean_bridge.process import Command, Server
 from lean_bridge.settings import LeanSettings
 
+QUICK = "set_option linter.all false\nset_option Elab.async false\n"
+"""What the worker sets for itself."""
+
 Group = tuple[Problem, list[str]]
 
 
@@ -55,7 +58,7 @@ def repl_rate(work: Sequence[Group], binary: Path, root: Path) -> float:
 
     def run_all() -> None:
         for problem, codes in work:
-            header = run(problem.header, imports)
+            header = run(QUICK + problem.header, imports)
             for code in codes:
                 run(code, header)
 
@@ -65,6 +68,6 @@ def repl_rate(work: Sequence[Group], binary: Path, root: Path) -> float:
 
 
 def process_rate(work: Sequence[Group], root: Path) -> float:
-    files = [(problem.header + code).encode() for problem, codes in work for code in codes]
+    files = [(QUICK + problem.header + code).encode() for problem, codes in work for code in codes]
     lean = [str(root / "bin" / "lean"), "--stdin"]
     return len(files) / timed(lambda: [subprocess.run(lean, input=f, capture_output=True) for f in files])[1]

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import tyro
 
-from experiments.lemmas.inputs import Playing, load
+from experiments.lemmas.inputs import Comparing, load
 from experiments.lemmas.settings import Episodes
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Playing):
+class Options(Comparing):
     """Print the prover's effort after each policy's episodes, relative to its effort unaided. It resumes."""
 
     problems: tyro.conf.Positional[tuple[Path, ...]]
@@ -37,7 +37,7 @@ def execute(options: Options) -> Comparison:
         from plpo_jax.runs import folder
 
         description, prover = (
-            options.describe(rules, options.playing, policy=options.policy),
+            options.describe(rules, options.playing, policy=options.policy, online=options.online),
             rules.pool.prover,
         )
         with folder.claim(options.out, "lemmas compare", description):

@@ -25,6 +25,11 @@ class Options(Pipeline):
 
 
 def run(options: Options) -> None:
+    with options.claim("lemmas demo"):
+        _run(options)
+
+
+def _run(options: Options) -> None:
     from experiments.lemmas import efforts, plots, results
 
     parts = {"trained on": [path for path in PROBLEMS if path not in HELD_OUT], "held out": HELD_OUT}

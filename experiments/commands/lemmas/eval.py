@@ -3,14 +3,14 @@ from pathlib import Path
 
 import tyro
 
-from experiments.lemmas.inputs import Playing, load
+from experiments.lemmas.inputs import Comparing, load
 from experiments.lemmas.settings import Trial
 from plpo_jax.errors import require
 from vampire_bridge.settings import Portfolio
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Playing):
+class Options(Comparing):
     """Print how many hard problems each configuration solves. The same command again resumes."""
 
     problems: tyro.conf.Positional[tuple[Path, ...]]
@@ -31,7 +31,9 @@ def run(options: Options) -> None:
         from plpo_jax.runs import folder
 
         with folder.claim(
-            out, "lemmas eval", options.describe(rules, options.trial, portfolio, policy=options.policy)
+            out,
+            "lemmas eval",
+            options.describe(rules, options.trial, portfolio, policy=options.policy, online=options.online),
         ):
             hard = trial.hard_problems(unseen, rules, options.trial, portfolio.seed, out)
             require(hard, "no problem is hard: each was trained on, or is solved within --easy-seconds")

@@ -1,15 +1,16 @@
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import tyro
 
-from experiments.inputs import Configurable
-from experiments.lemmas.inputs import INHERITED, TRAINED_ON, read_experiment
-from gnn.settings import Shape, Training
+from experiments.lemmas.inputs import INHERITED, ONLINE, TRAINED_ON, Proving, read_experiment
+from gnn.settings import Online, Shape, Training
 from plpo_jax.errors import require
-from vampire_bridge.dataset import TREES, read_dataset
+from vampire_bridge.dataset import TREES, Searched, read_dataset
+from vampire_bridge.environment import Environment
+from vampire_bridge.settings import Episode
 
 TINY = {
     "modules": 4,
@@ -26,18 +27,25 @@ TINY = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Configurable):
+class Options(Proving):
     """Train the policy, and print its best epoch's metrics. The same command again resumes."""
 
     data: tyro.conf.Positional[Path]
     """The folder that `plpo lemmas collect` wrote."""
     out: Path
     """The run's folder, which other commands take as a --policy."""
+    scale: Literal["paper", "tiny"] = "paper"
+    """tiny takes the demo's network and optimiser."""
     shape: Shape = Shape()
     training: Training = Training()
+    online: Path | None = None
+    """Fine-tune this trained policy by playing the data set's problems. Only then does the prover run."""
+    tuning: Online = Online()
 
     def presets(self) -> dict[str, Any]:
-        return TINY if self.scale == "tiny" else {}
+        collected = read_experiment(self.data, "lemmas collect")
+        inherited = {name: collected[name] for name in (*INHERITED, "effort")}
+        return inherited | (TINY if self.scale == "tiny" else {})
 
 
 def run(options: Options) -> None:
@@ -48,6 +56,8 @@ def execute(options: Options) -> dict[str, Any]:
     options.training.check_cycle()
     collected, dataset = read_experiment(options.data, "lemmas collect"), read_dataset(options.data)
     require(dataset, f"{options.data} has no samples")
+    if options.online:
+        return _fine_tune(options, options.online, collected, dataset)
 
     from gnn.training import best_epoch, train
     from plpo_jax.runs import folder, identity, records
@@ -60,3 +70,36 @@ def execute(options: Options) -> dict[str, Any]:
         records.write_json(options.out / TRAINED_ON, {one.digest: one.problem for one in dataset})
         rows = train(dataset, options.out, options.shape, options.training)
     return rows[best_epoch(rows) - 1]
+
+
+def _fine_tune(
+    options: Options, policy: Path, collected: dict[str, Any], dataset: list[Searched]
+) -> dict[str, Any]:
+    """Gives the last iteration's metrics."""
+    tuning, seed, offline = (
+        options.tuning,
+        options.training.seed,
+        read_experiment(policy, "lemmas train", ONLINE),
+    )
+    tuning.check_group()
+    episode = Episode(steps=tuning.episode_steps, run_seconds=collected["run_seconds"])
+    with options.open() as rules:
+        from gnn.online import fine_tune
+        from gnn.policy import open_policy
+        from plpo_jax.runs import folder, identity, records
+
+        description = options.describe(rules, tuning, data=options.data / TREES, online=policy)
+        measured = [
+            {name: run[name] for name in ("prover_version", "effort")}
+            for run in (collected, description.experiment)
+        ]
+        changed = identity.differences(*measured)
+        require(not changed, f"the unaided efforts in {options.data} would not compare: {'; '.join(changed)}")
+        description.experiment.update(
+            {setting.name: offline[setting.name] for setting in fields(Shape)}, seed=seed
+        )
+        start, seen = open_policy(policy), json.loads((policy / TRAINED_ON).read_bytes())
+        with folder.claim(options.out, ONLINE, description):
+            records.write_json(options.out / TRAINED_ON, seen | {one.digest: one.problem for one in dataset})
+            environments = [Environment(rules, one.tree.start, episode, one.baseline) for one in dataset]
+            return fine_tune(start, environments, options.out, tuning, seed)[-1]

@@ -85,18 +85,30 @@ def elaborate (problem : Problem) (code : String) (kernel : Bool) : CheckM (Arra
   checkAxioms header env target
   return added
 
-/-- Parts of the names of tactics that act on the kernel's answer, or run what it has checked. -/
-def kernelWords := ["kernel", "native", "bv_", "decide!"]
+/-- Whether the kernel accepts all of these theorems and definitions within the limits that `options` set.
+Lean's own replay has no limits, so it cannot be the first to see a proof. -/
+partial def replaysWithin (options : Options) (env : Kernel.Environment) (waiting : Array ConstantInfo) : Bool :=
+  let isReady (info : ConstantInfo) := !waiting.any (info.getUsedConstantsAsSet.contains ·.name)
+  let add (declaration : Declaration) (name : Name) :=
+    match env.addDeclCore (Core.getMaxHeartbeats options).toUSize (maxRecDepth.get options).toUSize declaration none with
+    | .ok env => replaysWithin options env (waiting.filter (·.name != name))
+    | .error _ => false
+  match waiting.find? (waiting.size == 1 || isReady ·) with
+  | some (.thmInfo info) => add (.thmDecl info) info.name
+  | some (.defnInfo info) => info.safety == .safe && add (.defnDecl info) info.name
+  | _ => waiting.isEmpty
 
-/-- The replay makes the kernel's first check redundant, so a first attempt leaves that out. If the replay
-then fails or passes the limit on heartbeats, the usual order gives the reason and Lean's own messages. -/
+/-- Parts of the words for tactics that act on the kernel's answer or run what it has checked, and for its limits. -/
+def kernelWords := ["kernel", "native", "bv_", "decide!", "maxHeartbeats", "maxRecDepth"]
+
+/-- A replay makes the kernel's first check redundant, so a first attempt leaves that out. If its replay
+fails, the usual order gives the reason and Lean's own messages. -/
 def judge (problem : Problem) (code : String) : CheckM Unit := do
+  let header := problem.header
   unless kernelWords.any (code.contains ·) do
     let added ← elaborate problem code (kernel := false)
-    let before ← IO.getNumHeartbeats
-    let accepted ← try replay problem.header.env added; pure true catch _ => pure false
-    if accepted && (← IO.getNumHeartbeats) - before ≤ 1000 * (← read).heartbeats then return
+    if replaysWithin header.scopes.head!.opts header.env.toKernelEnv added then return
     set (#[] : Array Message)
-  replay problem.header.env (← elaborate problem code (kernel := true))
+  replay header.env (← elaborate problem code (kernel := true))
 
 end Worker

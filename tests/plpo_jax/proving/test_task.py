@@ -6,6 +6,7 @@ from lean_bridge.errors import LeanFailure
 from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
 from lean_bridge.repair import Repair
+from lean_bridge.verdict import Reason, rejection
 from plpo_jax.errors import UsageError
 from plpo_jax.proving import conditions
 from plpo_jax.proving.prompts import choose_format
@@ -133,3 +134,9 @@ def test_a_group_with_a_success_is_repaired_only_by_direct_replacement(pool):
         (0, None)
     ] * 4
     assert [bool(s.replacement) for s in scored(pool, group, rule="always")] == [False, True, True, True]
+
+
+def test_a_worker_that_cannot_load_a_checked_problem_gives_no_reward(pool, monkeypatch):
+    monkeypatch.setattr(pool, "verify", lambda *_: rejection(Reason.BAD_PROBLEM, "Lean ran out of memory."))
+    with pytest.raises(BadPrompt, match="out of memory"):
+        scored(pool, [written("completion", GOOD)])

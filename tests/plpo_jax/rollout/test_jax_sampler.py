@@ -79,9 +79,9 @@ def test_there_is_one_compilation_for_each_bucket_and_size(sampler):
 def test_retiring_rows_and_reading_the_cache_in_blocks_change_no_token():
     prompts, budgets = PROMPTS * 2, np.random.default_rng(0).geometric(0.1, (10, 8)).tolist()
     results = []
-    for block, retiring in ((8, True), (128, False)):
+    for block, retiring in ((6, True), (40, False)):
         policy = toy.policy(limits=Limits(max_prompt_tokens=12, max_response_tokens=40))
-        policy = replace(policy, decoder=policy.decoder.clone(block=block))
+        policy = replace(policy, cache_block=block)
         sampler = JaxSampler(policy, (-1,), group_size=8, batch=80, most=10)
         sampler.sizes = sampler.sizes if retiring else sampler.sizes[:1]
         results.append(sorted(sampler.sample(PARAMS, prompts, range(10), budgets)))
