@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,11 +32,7 @@ class AttemptFile:
             LeanPool(self.lean, cluster.spread if cluster else None) as pool,
             progress.bar(title, len(attempts), keep=False) as advance,
         ):
-            threads = ThreadPoolExecutor(pool.size)
-            try:
-                results = threads.map(lambda attempt: judge(pool, *attempt), attempts)
-                for (problem, _), result in zip(attempts, results, strict=True):
-                    print(json.dumps({"id": given_id(problem), **result}, ensure_ascii=False), flush=True)
-                    advance()
-            finally:
-                threads.shutdown(wait=False, cancel_futures=True)
+            results = pool.map(lambda attempt: judge(pool, *attempt), attempts)
+            for (problem, _), result in zip(attempts, results, strict=True):
+                print(json.dumps({"id": given_id(problem), **result}, ensure_ascii=False), flush=True)
+                advance()

@@ -1,7 +1,6 @@
 """What the demo and the laptop's experiments start from: generated problems, and a blank model."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from lean_bridge.generator import explain, generate, level_of, mistakes
 from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
 from lean_bridge.reading import write_problems
-from plpo_jax.proving.prompts import CLOSE, OPEN
+from lean_bridge.response import fenced
 
 SHAPE = {"embed": 192, "mlp": 544, "layers": 5, "heads": 4, "kv_heads": 2, "head_dim": 32}
 
@@ -42,20 +41,18 @@ def up_to(level: int, count: int, seed: int) -> list[Problem]:
 
 
 def with_lessons(problems: Sequence[Problem]) -> list[Problem]:
-    with LeanPool() as pool, ThreadPoolExecutor(pool.size) as threads:
+    with LeanPool() as pool:
 
         def add(problem: Problem) -> Problem:
-            wrong = (
-                code for code in mistakes(problem) if not pool.verify(problem, OPEN + code + CLOSE).proved
-            )
+            wrong = (code for code in mistakes(problem) if not pool.verify(problem, fenced(code)).proved)
             return replace(problem, reasoning=explain(problem), flawed_proof=next(wrong))
 
-        return list(threads.map(add, problems))
+        return list(pool.map(add, problems))
 
 
 def checked(problems: Sequence[Problem]) -> Sequence[Problem]:
     with LeanPool() as pool:
-        verdicts = pool.verify_all((problem, OPEN + problem.proof + CLOSE) for problem in problems)
+        verdicts = pool.verify_all((problem, fenced(problem.proof)) for problem in problems)
     for problem, verdict in zip(problems, verdicts, strict=True):
         if not verdict.proved:
             raise LeanFailure(

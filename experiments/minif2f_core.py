@@ -11,6 +11,7 @@ from experiments.benchmarks.automation import attempt
 from experiments.commands import eval as evaluate
 from experiments.commands import sft, train
 from experiments.options import call
+from experiments.tables import markdown
 from lean_bridge.generator import generate
 from lean_bridge.pool import LeanPool
 from lean_bridge.reading import read_problems, write_problems
@@ -54,13 +55,14 @@ def run(options: Options) -> None:
     }
     call(train, "plpo", model=out / "sft", problems=out / "train.jsonl", out=out / "plpo", **rl, **sampling)
 
-    lines = ["| Prover | pass@1 | pass@8 |", "|---|---|---|"]
+    rows = []
     for name, model in (("base", options.model), ("fine-tuned", out / "sft"), ("PLPO", out / "plpo")):
         test = {"problems": options.statements, "split": "test", "out": out / f"eval-{name}"}
         summary = call(evaluate, model=model, **test, **sampling)
-        lines.append(f"| {name} | {summary['pass_at_1']:.1%} | {summary['pass_at_8']:.1%} |")
+        rows.append((name, f"{summary['pass_at_1']:.1%}", f"{summary['pass_at_8']:.1%}"))
     tactic, share = max(json.loads((out / "tactics.json").read_bytes()).items(), key=lambda pair: pair[1])
-    print(*lines, f"| `{tactic}` alone | {share:.1%} | {share:.1%} |", sep="\n")
+    rows.append((f"`{tactic}` alone", f"{share:.1%}", f"{share:.1%}"))
+    print(markdown(("Prover", "Pass@1", "Pass@8"), rows), end="")
 
 
 def _prepare(statements: Path, out: Path) -> None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from lean_bridge import source
+from lean_bridge import lexing, source
 from lean_bridge.source import Token
 
 _MAX_NESTING = 60
@@ -59,7 +59,7 @@ Path = list[tuple[Block, int]]
 
 def outline(code: str) -> list[Step]:
     """The commands in the code, each as a step. A declaration's blocks are its proof."""
-    masked = source.mask(code)
+    masked = lexing.mask(code)
     commands = []
     for span in source.commands(code):
         declares = _DECLARATION.search(masked, span.start, span.stop)
@@ -70,7 +70,7 @@ def outline(code: str) -> list[Step]:
 
 def bare_block(tactics: str) -> Block:
     """The outline of tactics that stand alone, with no theorem around them."""
-    reader = _Reader(source.tokens(source.mask(tactics), slice(0, len(tactics))))
+    reader = _Reader(source.tokens(lexing.mask(tactics), slice(0, len(tactics))))
     return reader.block(0, _Scope(len(reader.tokens)))
 
 

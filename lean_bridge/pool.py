@@ -1,6 +1,6 @@
 """Verdicts and repairs from a pool of Lean processes, here or on other hosts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from lean_bridge.supervisor import Supervisor
 from lean_bridge.verdict import Verdict
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 class Checkers(Protocol):
@@ -50,9 +51,13 @@ class LeanPool:
 
     def verify_all(self, pairs: Iterable[tuple[Problem, str]]) -> list[Verdict]:
         """The verdicts in order, from all workers at once."""
+        return list(self.map(lambda pair: self.verify(*pair), pairs))
+
+    def map(self, job: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
+        """The results in order, from a thread for each worker. A failure drops the jobs that have not begun."""
         threads = ThreadPoolExecutor(self.size)
         try:
-            return list(threads.map(lambda pair: self.verify(*pair), pairs))
+            yield from threads.map(job, items)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
-from lean_bridge import source
+from lean_bridge import lexing, source
 
 _FENCE = re.compile(r"`{3,}(?:[ \t]*(?P<language>[\w+-]+(?: 4)?)?[ \t]*\r?\n)?")
 
@@ -26,6 +26,11 @@ def find_code(response: str) -> CodeBlock | None:
     return blocks[-1] if blocks else None
 
 
+def fenced(code: str) -> str:
+    """A response whose answer is the code."""
+    return f"```lean4\n{code}\n```"
+
+
 def has_complete_code(response: str) -> bool:
     """Whether the response has a Lean block with its closing fence."""
     return any(block.closed for block in _lean_blocks(response))
@@ -34,20 +39,20 @@ def has_complete_code(response: str) -> bool:
 def without_header(code: str, header: str) -> str:
     """The code with its imports and its copies of the header's commands blanked. Nothing else moves."""
     unseen = Counter(_header_commands(header))
-    masked = source.mask(code)
+    masked = lexing.mask(code)
     pieces, done = [], 0
     for span in source.commands(code):
         words = tuple(masked[span].split())
         if unseen[words] > 0 or (words[0] == "import" and "\n" not in masked[span]):
             unseen[words] -= 1
-            pieces += [code[done : span.start], source.blank(code[span])]
+            pieces += [code[done : span.start], lexing.blank(code[span])]
             done = span.stop
     return "".join(pieces) + code[done:]
 
 
 @lru_cache(maxsize=1024)
 def _header_commands(header: str) -> tuple[tuple[str, ...], ...]:
-    masked = source.mask(header)
+    masked = lexing.mask(header)
     return tuple(tuple(masked[span].split()) for span in source.commands(header))
 
 

@@ -1,10 +1,10 @@
-"""Lean text as text: its comments and strings, its tokens, and where its commands begin."""
+"""Lean text as text: its tokens, its positions, and where its commands begin."""
 
 import re
 from typing import NamedTuple
 
-_OPENER = re.compile(r"""--[^\n]*|/-|«[^»\n]*»|(?<![\w'])'(?:\\.|[^\\\n])'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_NESTING = re.compile(r"/-|-/")
+from lean_bridge.lexing import mask
+
 _COMMAND = re.compile(
     r"@\[|#\w|(?:import|open|set_option|namespace|section|end|universe|variable|attribute|export|include|omit"
     r"|theorem|lemma|example|def|abbrev|instance|structure|class|inductive|axiom|opaque|mutual"
@@ -23,35 +23,6 @@ class Token(NamedTuple):
     column: int
     first: bool
     """Whether it is the first on its line."""
-
-
-def blank(text: str) -> str:
-    """Spaces in place of the text, so that every line and column around it stays where it is."""
-    return re.sub(r"[^\r\n]", " ", text)
-
-
-def mask(code: str) -> str:
-    """The code with its comments blanked, and the insides of its literals and «names» made underscores."""
-    pieces, done = [], 0
-    while match := _OPENER.search(code, done):
-        start = match.start()
-        end = comment_end(code, start) if match[0] == "/-" else match.end()
-        text = code[start:end]
-        hidden = blank(text) if text[0] in "-/" else text[0] + "_" * (len(text) - 2) + text[-1]
-        pieces += [code[done:start], hidden]
-        done = end
-    return "".join(pieces) + code[done:]
-
-
-def comment_end(code: str, start: int) -> int:
-    """Where the block comment that opens at `start` ends. Such comments nest."""
-    depth = 1
-    # Lean takes the character after the opener for granted, as it tells a docstring from a comment.
-    for match in _NESTING.finditer(code, start + 3):
-        depth += 1 if match[0] == "/-" else -1
-        if depth == 0:
-            return match.end()
-    return len(code)
 
 
 def commands(code: str) -> list[slice]:

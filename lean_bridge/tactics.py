@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from lean_bridge import source
+from lean_bridge import lexing, source
 from lean_bridge.outline import Block, Step, bare_block, outline, walk
 
 _COMBINATORS = {"try", "repeat", "repeat'", "all_goals", "any_goals", "focus", "iterate", "first", "solve"}
@@ -18,7 +18,7 @@ def count_tactics(code: str) -> Counter[str]:
 
     A combinator such as `try` counts along with what it runs, and `sorry` counts as a term too.
     """
-    masked = source.mask(code)
+    masked = lexing.mask(code)
     proofs = [block for declaration in outline(code) for block in declaration.blocks] or [bare_block(code)]
     counts = Counter(name for name in _names(masked, proofs, _MAX_COMBINATORS) if name != "sorry")
     counts.update(_SORRY.findall(masked))
@@ -40,7 +40,7 @@ def _own_text(masked: str, step: Step) -> str:
     text = masked[step.start : step.end]
     for block in step.blocks:
         start, end = block.start - step.start, block.end - step.start
-        text = text[:start] + source.blank(text[start:end]) + text[end:]
+        text = text[:start] + lexing.blank(text[start:end]) + text[end:]
     return " " * (step.start - masked.rfind("\n", 0, step.start) - 1) + text
 
 
@@ -54,6 +54,6 @@ def _arguments(text: str) -> list[str]:
         index = closers.get(index, index) + 1
     ends = [*(bound.start for bound in bounds[1:]), len(text)]
     return [
-        source.blank(text[: bound.end]) + text[bound.end : end]
+        lexing.blank(text[: bound.end]) + text[bound.end : end]
         for bound, end in zip(bounds, ends, strict=True)
     ]

@@ -9,11 +9,13 @@ import tyro
 from rich.console import Console
 from rich.progress import track
 
+from experiments.tables import markdown
 from lean_bridge.errors import BadInput
 from lean_bridge.generator import family_of, generate
 from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
 from lean_bridge.reading import read_problems
+from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
 from lean_bridge.verdict import Reason, Verdict
 
@@ -55,7 +57,7 @@ def main(
         for problem, outcome in zip(chosen, outcomes, strict=True):
             families[family_of(problem)].append(outcome)
     print(table({**dict(sorted(families.items())), "all": outcomes}))
-    print(f"\n{undecided(outcomes)}")
+    print(undecided(outcomes))
 
 
 def attempt(pool: LeanPool, problem: Problem) -> Outcome:
@@ -63,21 +65,19 @@ def attempt(pool: LeanPool, problem: Problem) -> Outcome:
     names = ", ".join(_DEFINITION.findall(problem.header))
     tactics = [tactic.replace(" [defs]", f" [{names}]" if names else "") for tactic in TACTICS]
     distinct = list(dict.fromkeys(tactics))
-    pairs = [(problem, f"```lean4\n{problem.statement}\n  {tactic}\n```") for tactic in distinct]
+    pairs = [(problem, fenced(f"{problem.statement}\n  {tactic}")) for tactic in distinct]
     verdicts = dict(zip(distinct, pool.verify_all(pairs), strict=True))
     return {label: verdicts[tactic] for label, tactic in zip(TACTICS, tactics, strict=True)}
 
 
 def table(groups: Mapping[str, Sequence[Outcome]]) -> str:
     """Markdown, with a row for each group of problems."""
-    rows = [["family", "problems", *TACTICS, "any"]]
+    rows = []
     for name, outcomes in groups.items():
         closed = [sum(outcome[tactic].proved for outcome in outcomes) for tactic in TACTICS]
         by_any = sum(any(verdict.proved for verdict in outcome.values()) for outcome in outcomes)
         rows.append([name, str(len(outcomes)), *(f"{n / len(outcomes):.1%}" for n in [*closed, by_any])])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+    return markdown(("family", "problems", *TACTICS, "any"), rows)
 
 
 def undecided(outcomes: Sequence[Outcome]) -> str:

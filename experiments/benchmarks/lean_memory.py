@@ -5,9 +5,11 @@ import random
 import psutil
 import tyro
 
-from experiments.benchmarks.repairs import damage, fenced
+from experiments.benchmarks.repairs import damage
+from experiments.tables import markdown
 from lean_bridge.generator import generate
 from lean_bridge.pool import LeanPool
+from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
 
 
@@ -19,7 +21,7 @@ def main(proofs: int = 10_000, seed: int = 0) -> None:
         seed: Seeds the problems and the damage done to 7 proofs in each group.
     """
     rng = random.Random(seed)
-    print("| Proofs | Worker's process id | Worker, MB | Python, MB |\n" + "|---" * 4 + "|")
+    table = []
     problems = generate(-(-proofs // 8), seed)
     with LeanPool(LeanSettings(lean_workers=1)) as pool:
         for done in range(1, proofs + 1):
@@ -29,7 +31,8 @@ def main(proofs: int = 10_000, seed: int = 0) -> None:
             if done % max(1, proofs // 10) == 0:
                 worker = max(psutil.Process().children(), key=private_mb)
                 python = private_mb(psutil.Process())
-                print(f"| {done} | {worker.pid} | {private_mb(worker):.0f} | {python:.0f} |", flush=True)
+                table.append((done, worker.pid, f"{private_mb(worker):.0f}", f"{python:.0f}"))
+    print(markdown(("Proofs", "Worker's process id", "Worker, MB", "Python, MB"), table), end="")
 
 
 def private_mb(process: psutil.Process) -> float:

@@ -6,24 +6,29 @@ from statistics import fmean
 
 from experiments import cli
 from experiments.commands import train
+from experiments.tables import markdown
 from plpo_jax.errors import require
 
 WARM_UP = 3
-COLUMNS = ("seconds", "idle/sampler", "idle/verifier", "idle/learner")
+COLUMNS = {
+    "seconds": "Seconds an iteration",
+    "idle/sampler": "Sampler idle",
+    "idle/verifier": "Verifier idle",
+    "idle/learner": "Learner idle",
+}
 
 
 def run(options: train.Options) -> None:
     """Takes the arguments of `plpo train`. The first iterations compile, and are left out."""
-    print(
-        "| Overlap | Seconds an iteration | Sampler idle | Verifier idle | Learner idle |\n|---|---|---|---|---|"
-    )
+    table = []
     for name, overlap in (("off", False), ("on", True)):
         training = replace(options.training, schedule=replace(options.training.schedule, overlap=overlap))
         # The last iteration starts no batch.
         rows = train.execute(replace(options, out=options.out / name, training=training))[WARM_UP:-1]
         require(rows, f"--iterations must be more than {WARM_UP + 1}")
         seconds, *idle = (fmean(row[column] for row in rows) for column in COLUMNS)
-        print(f"| {name} | {seconds:.1f} | {' | '.join(f'{share:.0%}' for share in idle)} |", flush=True)
+        table.append((name, f"{seconds:.1f}", *(f"{share:.0%}" for share in idle)))
+    print(markdown(("Overlap", *COLUMNS.values()), table), end="")
 
 
 if __name__ == "__main__":

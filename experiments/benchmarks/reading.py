@@ -15,6 +15,7 @@ from string import ascii_lowercase
 
 import tyro
 
+from experiments.tables import markdown
 from lean_bridge.reading import read_problems
 
 HEADER = (
@@ -31,8 +32,7 @@ def main(rows: int = 1_700_000) -> None:
     Args:
         rows: How many rows to write. Each takes about 1.3 kB in the temporary folder.
     """
-    print("| Format | File, GB | Open, CPU s | Peak RSS, GB | One random problem, ms |")
-    print("|---|---|---|---|---|")
+    table = []
     for suffix, write in ("jsonl", write_json_lines), ("parquet", write_parquet):
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -42,7 +42,13 @@ def main(rows: int = 1_700_000) -> None:
             fresh.submit(write, path, rows).result()
             seconds, peak, lookup = fresh.submit(measure, path).result()
             size = path.stat().st_size
-        print(f"| {suffix} | {size / 1e9:.2f} | {seconds:.1f} | {peak / 1e9:.2f} | {lookup * 1e3:.2f} |")
+        table.append(
+            (suffix, f"{size / 1e9:.2f}", f"{seconds:.1f}", f"{peak / 1e9:.2f}", f"{lookup * 1e3:.2f}")
+        )
+    print(
+        markdown(("Format", "File, GB", "Open, CPU s", "Peak RSS, GB", "One random problem, ms"), table),
+        end="",
+    )
 
 
 def measure(path: Path) -> tuple[float, int, float]:

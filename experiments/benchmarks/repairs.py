@@ -11,10 +11,12 @@ from typing import TypeVar
 import psutil
 import tyro
 
+from experiments.tables import markdown
 from lean_bridge.generator import generate
 from lean_bridge.outline import outline, walk
 from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
+from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
 
 DAMAGE = ("sorry", "frobnicate [h]", "exact missing_lemma", "rw [Nat.gcd_comm]", "skip")
@@ -44,19 +46,20 @@ def main(count: int = 200, seed: int = 0, lean_repl: Path | None = None) -> None
         for trial in filter(None, (run(pool, problem, rng) for problem in generate(count, seed))):
             rows["a block's last tactic" if trial.ends_block else "any other step"].append(trial)
             rows["all"].append(trial)
-    print(
-        "| Damaged | Proofs | Recovered | With depth above 1 | Median cost | 90th percentile |\n"
-        + "|---" * 6
-        + "|"
+    header = ("Damaged", "Proofs", "Recovered", "With depth above 1", "Median cost", "90th percentile")
+    names = sorted(rows, key=lambda name: (name == "all", name))
+    print(markdown(header, [(name, *figures(rows[name])) for name in names]), end="")
+
+
+def figures(trials: list[Trial]) -> tuple[object, ...]:
+    costs = sorted(trial.cost for trial in trials)
+    return (
+        len(trials),
+        f"{statistics.mean(trial.repaired for trial in trials):.0%}",
+        f"{statistics.mean(trial.nested for trial in trials):.0%}",
+        f"{statistics.median(costs):.1f}",
+        f"{costs[int(0.9 * len(costs))]:.1f}",
     )
-    for name, trials in sorted(rows.items(), key=lambda row: (row[0] == "all", row[0])):
-        costs = sorted(trial.cost for trial in trials)
-        repaired = statistics.mean(trial.repaired for trial in trials)
-        nested = statistics.mean(trial.nested for trial in trials)
-        print(
-            f"| {name} | {len(trials)} | {repaired:.0%} | {nested:.0%} "
-            f"| {statistics.median(costs):.1f} | {costs[int(0.9 * len(costs))]:.1f} |"
-        )
 
 
 def run(pool: LeanPool, problem: Problem, rng: random.Random) -> Trial | None:
@@ -77,10 +80,6 @@ def damage(proof: str, rng: random.Random) -> tuple[str, bool]:
     block, step = rng.choice([(block, step) for block in blocks for step in block.steps])
     broken = proof[: step.start] + rng.choice(DAMAGE) + proof[step.end :]
     return broken, step is block.steps[-1] and not step.blocks
-
-
-def fenced(code: str) -> str:
-    return f"```lean4\n{code}\n```"
 
 
 def timed(work: Callable[[], Result]) -> tuple[Result, float]:

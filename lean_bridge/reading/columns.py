@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from lean_bridge.errors import BadInput
+from lean_bridge.lexing import comment_text
 from lean_bridge.problem import Problem
-from lean_bridge.reading.lexing import comment_text
 from lean_bridge.reading.proofs import joined_header, whole_attempt, whole_proof
 from lean_bridge.reading.theorems import as_header, has_theorem, theorems_in
 

@@ -5,7 +5,7 @@ import textwrap
 from collections import Counter
 from typing import TypeAlias
 
-from lean_bridge.reading.lexing import code_of
+from lean_bridge.lexing import code_of
 from lean_bridge.reading.theorems import COMMAND, SORRY, has_theorem, theorems_in, with_newline
 
 _Command: TypeAlias = tuple[str, str]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lean_bridge.reading.lexing import code_of, comment_text, opaque_spans
+from lean_bridge.lexing import code_of, comment_text, opaque_spans
 
 # Each look-behind follows its word so that the search can skip ahead to the word's first letter.
 _KEYWORD = re.compile(r"(?:theorem(?<![\w.'`]theorem)|lemma(?<![\w.'`]lemma))(?=\s+[^\W\d])")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from lean_bridge import source
+from lean_bridge import lexing, source
 from lean_bridge.errors import BadInput, LeanFailure
 from lean_bridge.settings import LeanSettings
 from lean_bridge.verdict import Reason, Verdict
@@ -46,7 +46,7 @@ def available(settings: LeanSettings, judge: Callable[[str], Verdict]) -> tuple[
 
 def syntax_of(header: str) -> str:
     """The part of a header that decides which tactics exist."""
-    masked = source.mask(header)
+    masked = lexing.mask(header)
     spans = source.commands(header)
     return "\n".join(header[span] for span in spans if not _ADDS_NO_SYNTAX.match(masked[span].lstrip()))
 

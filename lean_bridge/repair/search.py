@@ -7,7 +7,7 @@ round finds every block's first failure, and the next tries every tactic at all 
 import re
 from collections.abc import Callable, Sequence
 
-from lean_bridge import source
+from lean_bridge import lexing, source
 from lean_bridge.outline import Block, Path, Step, locate, outline
 from lean_bridge.repair import automation
 from lean_bridge.repair.draft import Cut, Draft, Piece, piece_at, text_of
@@ -27,7 +27,7 @@ class Search:
     def __init__(self, code: str, statement: str, tactics: Sequence[str], judge: Callable[[str], Verdict]):
         self.draft = Draft(outline(code))
         self._theorem = _theorem(code, statement, self.draft.commands)
-        self._code, self._masked = code, source.mask(code)
+        self._code, self._masked = code, lexing.mask(code)
         self._tactics = tactics
         self._judge = judge
         self._one_at_a_time = False
@@ -176,7 +176,7 @@ class Search:
 
 def _theorem(code: str, statement: str, commands: list[Step]) -> Step | None:
     """The last declaration with the statement's name or, if none has it, the last of all."""
-    masked, name = source.mask(code), _NAME.findall(source.mask(statement))[-1:]
+    masked, name = lexing.mask(code), _NAME.findall(lexing.mask(statement))[-1:]
     proofs = [command for command in commands if command.blocks]
     named = [proof for proof in proofs if _NAME.findall(masked, proof.start, proof.end)[:1] == name]
     return (named or proofs)[-1] if proofs else None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lean_bridge import policy, source
+from lean_bridge import lexing, policy
 from lean_bridge.backend import ask_json, missing_import, read_messages
 from lean_bridge.errors import LeanFailure
 from lean_bridge.problem import Problem
@@ -80,7 +80,7 @@ class Repl:
 
     def load_problem(self, problem: Problem) -> Verdict:
         key = (problem.header, problem.statement)
-        if "skipKernelTC" in source.mask(problem.header):
+        if "skipKernelTC" in lexing.mask(problem.header):
             return rejection(
                 Reason.FORBIDDEN, "The header turns the kernel off, and the REPL cannot replay proofs."
             )
@@ -88,8 +88,8 @@ class Repl:
             header = self._load_header(problem.header)
             if header.failed:
                 return header.verdict(Reason.ERROR)
-            found = list(_DECLARATION.finditer(source.mask(problem.statement)))
-            if len(found) != 1 or _SORRY.search(source.mask(problem.statement)):
+            found = list(_DECLARATION.finditer(lexing.mask(problem.statement)))
+            if len(found) != 1 or _SORRY.search(lexing.mask(problem.statement)):
                 return rejection(
                     Reason.SORRY, "The statement must hold one theorem, and no `sorry` of its own."
                 )
@@ -138,10 +138,10 @@ class Repl:
     def _load_header(self, header: str) -> _Reply:
         if header not in self._headers:
             rest = header
-            for match in _IMPORT.finditer(source.mask(header)):
-                rest = rest[: match.start()] + source.blank(match[0]) + rest[match.end() :]
+            for match in _IMPORT.finditer(lexing.mask(header)):
+                rest = rest[: match.start()] + lexing.blank(match[0]) + rest[match.end() :]
             # The REPL takes text with no command in it, as when a header only imports, for a syntax error.
-            rest = rest if source.mask(rest).strip() else ""
+            rest = rest if lexing.mask(rest).strip() else ""
             self._headers[header] = self._run(rest, self._imports[_modules(header)])
         return self._headers[header]
 
@@ -161,7 +161,7 @@ class Repl:
 
 
 def _modules(header: str) -> tuple[str, ...]:
-    return tuple(_IMPORT.findall(source.mask(header)))
+    return tuple(_IMPORT.findall(lexing.mask(header)))
 
 
 def _renamed(statement: str, declaration: re.Match[str]) -> tuple[str, str, str | None]:
@@ -180,7 +180,7 @@ def _renamed(statement: str, declaration: re.Match[str]) -> tuple[str, str, str 
 
 def _name_example(code: str) -> str:
     """Turns the last `example`, which would leave nothing behind to check, into a definition."""
-    examples = [match for match in _DECLARATION.finditer(source.mask(code)) if match[1] is None]
+    examples = [match for match in _DECLARATION.finditer(lexing.mask(code)) if match[1] is None]
     if not examples:
         return code
     return f"{code[: examples[-1].start()]}def {_EXAMPLE}{code[examples[-1].end() :]}"

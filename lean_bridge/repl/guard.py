@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from lean_bridge import policy, source
+from lean_bridge import lexing, policy, source
 from lean_bridge.verdict import Message, Reason, Verdict
 
 RESERVED = "_plpo"
@@ -28,7 +28,7 @@ _HARD_TO_LEX = re.compile(r"""'\\?"|r#*"|"[^"]*\{[^"]*"|«|[^\s/-]--|\S/-""")
 def refusal(code: str) -> Verdict | None:
     """The verdict on code that may not run."""
     # Where Lean might see code in what looks like a comment or a string, those are searched too.
-    text = code if _HARD_TO_LEX.search(code) else source.mask(code)
+    text = code if _HARD_TO_LEX.search(code) else lexing.mask(code)
     offence = min(_offences(text), default=None)
     if offence is None:
         return None

@@ -4,9 +4,8 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from lean_bridge.response import without_header
+from lean_bridge.response import fenced, without_header
 from lean_bridge.verdict import Message
-from plpo_jax.proving.prompts import CLOSE, OPEN
 from plpo_jax.task import Prompt
 
 MOST_ERRORS = 8
@@ -47,7 +46,7 @@ def _shorter_and_shorter(lines: list[str], errors: list[Message]) -> Iterator[st
 
 
 def _text(lines: list[str], errors: list[Message], limit: int) -> str:
-    code = OPEN + "\n".join(lines) + CLOSE
+    code = fenced("\n".join(lines))
     return f"This attempt failed:\n{code}\n{''.join(_error(e, limit) for e in errors)}Correct it.\n\n"
 
 

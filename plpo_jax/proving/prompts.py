@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from string import Template
 
 from lean_bridge.problem import Problem
-from lean_bridge.response import find_code, has_complete_code
+from lean_bridge.response import fenced, find_code, has_complete_code
 from plpo_jax.errors import require
 from plpo_jax.proving.settings import Prompting, Style
 from plpo_jax.task import Prompt, Response
@@ -77,7 +77,7 @@ class Format:
         if not problem.proof:
             return None
         if self.style != "completion":
-            return (f"{problem.reasoning}\n\n" if problem.reasoning else "") + OPEN + problem.proof + CLOSE
+            return (f"{problem.reasoning}\n\n" if problem.reasoning else "") + fenced(problem.proof)
         if not problem.proof.startswith(problem.statement):
             return None
         comment = f"\n  /- {_for_comment(problem.reasoning)} -/" if problem.reasoning else ""

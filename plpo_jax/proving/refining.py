@@ -8,10 +8,9 @@ from typing import Any
 
 from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
-from lean_bridge.response import find_code
+from lean_bridge.response import fenced, find_code
 from lean_bridge.verdict import Message, Reason
 from plpo_jax.proving import feedback
-from plpo_jax.proving.prompts import CLOSE, OPEN
 from plpo_jax.proving.task import LeanTask
 from plpo_jax.task import Prompt, Response, Score
 
@@ -64,7 +63,7 @@ class RefiningTask(LeanTask):
 
 def with_errors(problems: Sequence[Problem], pool: LeanPool) -> list[tuple[Problem, Sequence[Message]]]:
     """Each problem whose flawed proof does fail, through its own fault, with what Lean says of it."""
-    verdicts = pool.verify_all((problem, OPEN + problem.flawed_proof + CLOSE) for problem in problems)
+    verdicts = pool.verify_all((problem, fenced(problem.flawed_proof)) for problem in problems)
     return [
         (problem, verdict.messages)
         for problem, verdict in zip(problems, verdicts, strict=True)

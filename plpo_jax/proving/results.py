@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from lean_bridge import source
+from lean_bridge import lexing
 from lean_bridge.problem import Problem
 from lean_bridge.response import without_header
 from lean_bridge.tactics import count_tactics
@@ -45,7 +45,7 @@ LISTED = (
 
 def tactics_in(code: str) -> dict[str, int]:
     counts = count_tactics(code)
-    only = Counter(re.findall(r"\bsimp(?=\s+only\b)", source.mask(code))) & counts
+    only = Counter(re.findall(r"\bsimp(?=\s+only\b)", lexing.mask(code))) & counts
     return dict(counts - only + Counter({"simp only": only["simp"]}))
 
 
@@ -72,7 +72,7 @@ def histogram(rows: Sequence[Row]) -> dict[str, int]:
 def write_theorem(folder: Path, number: int, problem: Problem, code: str, heartbeats: int) -> None:
     """The problem's header and the proof, under the limit that the proof was checked with."""
     limit = (
-        "" if "maxHeartbeats" in source.mask(problem.header) else f"set_option maxHeartbeats {heartbeats}\n"
+        "" if "maxHeartbeats" in lexing.mask(problem.header) else f"set_option maxHeartbeats {heartbeats}\n"
     )
     proof = re.sub(r"\A\s*\n", "", without_header(code, problem.header)).rstrip()
     name = re.sub(r"[^\w-]+", "_", problem.id, flags=re.ASCII)[:80]

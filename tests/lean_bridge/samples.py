@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lean_bridge.problem import Problem
+from lean_bridge.response import fenced
 
 DATA = Path(__file__).parent / "data"
 
@@ -23,10 +24,6 @@ def read_cases(name: str) -> list[dict[str, Any]]:
 
 def problem_of(case: dict[str, Any]) -> Problem:
     return Problem(case["id"], case["header"], case["statement"])
-
-
-def fenced(code: str) -> str:
-    return f"```lean4\n{code}\n```"
 
 
 def theorem(problem: Problem, *lines: str) -> str:

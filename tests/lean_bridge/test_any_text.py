@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lean_bridge import source
+from lean_bridge import lexing
 from lean_bridge.outline import depth, outline, tactic_at, walk
 from lean_bridge.response import find_code, without_header
 from lean_bridge.tactics import count_tactics
@@ -35,8 +35,8 @@ SEEDED = settings(max_examples=500, derandomize=True, deadline=None)
 def test_extraction_moves_no_character(response, header):
     if block := find_code(response):
         assert block.code == response[block.start : block.end]
-    for blanked in (source.mask(response), without_header(response, header)):
-        assert [c == "\n" for c in blanked] == [c == "\n" for c in response]
+    assert len(lexing.mask(response)) == len(lexing.code_of(response)) == len(response)
+    assert [c == "\n" for c in without_header(response, header)] == [c == "\n" for c in response]
 
 
 @SEEDED

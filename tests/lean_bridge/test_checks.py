@@ -8,8 +8,9 @@ import pytest
 from lean_bridge import toolchain
 from lean_bridge.errors import BadInput
 from lean_bridge.problem import Problem
+from lean_bridge.response import fenced
 from lean_bridge.verdict import Reason
-from tests.lean_bridge.samples import SUCCESSOR, TOTAL, answer, fenced, theorem
+from tests.lean_bridge.samples import SUCCESSOR, TOTAL, answer, theorem
 
 FALSE = Problem("false", "", "theorem demo : 2 + 2 = 5 := by")
 LIMIT = Problem("limit", "def limit : Nat := 4\n", "theorem demo : limit = 5 := by")

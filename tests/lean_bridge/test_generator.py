@@ -10,6 +10,7 @@ from lean_bridge.generator import family_of, generate, level_of, stream
 from lean_bridge.generator.draft import Draft
 from lean_bridge.generator.families import FAMILIES
 from lean_bridge.problem import Problem
+from lean_bridge.response import fenced
 from lean_bridge.verdict import Reason
 
 KINDS = [(family, level) for family in FAMILIES for level in (1, 2, 3)]
@@ -17,10 +18,6 @@ KINDS = [(family, level) for family in FAMILIES for level in (1, 2, 3)]
 
 def kind(problem):
     return family_of(problem), level_of(problem)
-
-
-def fenced(code):
-    return f"```lean4\n{code}\n```"
 
 
 def tactics(problem):

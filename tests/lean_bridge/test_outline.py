@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from lean_bridge import source
+from lean_bridge import lexing
 from lean_bridge.generator import generate
 from lean_bridge.outline import depth, outline, tactic_at, walk
 from lean_bridge.tactics import count_tactics
@@ -47,7 +47,7 @@ def test_steps_follow_the_layout():
 
 def test_masking_hides_comments_and_literals_in_place():
     code = 'a /- b /- c -/ d -/ "e -- \\" f" h\' \'"\' «g h» -- i\nj'
-    assert source.mask(code) == "a                   \"_________\" h' '_' «___»     \nj"
+    assert lexing.mask(code) == "a                   \"_________\" h' '_' «___»     \nj"
 
 
 def test_any_text_has_an_outline():

@@ -20,11 +20,12 @@ from lean_bridge.errors import BadInput, LeanFailure
 from lean_bridge.launch import launcher
 from lean_bridge.pool import LeanPool
 from lean_bridge.process import Server
+from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
 from lean_bridge.supervisor import Supervisor
 from lean_bridge.verdict import Reason
 from lean_bridge.worker import Worker
-from tests.lean_bridge.samples import SUCCESSOR, WITNESS, answer, fenced, theorem
+from tests.lean_bridge.samples import SUCCESSOR, WITNESS, answer, theorem
 from tests.watching import is_gone, wait_until
 
 GOOD = answer(SUCCESSOR, "omega")

@@ -10,9 +10,10 @@ from lean_bridge.errors import BadInput
 from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
 from lean_bridge.process import Command, run
+from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
 from lean_bridge.verdict import Reason
-from tests.lean_bridge.samples import DATA, answer, fenced, theorem
+from tests.lean_bridge.samples import DATA, answer, theorem
 
 HEADER = "import Toy\nset_option maxHeartbeats 0\nopen scoped Doubling\n"
 DOUBLE = Problem("double", HEADER, "theorem demo (n : ℕ) : ∃ k, n‼ = 2 * k := by")

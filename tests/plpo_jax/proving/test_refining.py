@@ -9,6 +9,7 @@ import pytest
 
 from lean_bridge import toolchain
 from lean_bridge.generator import explain, generate, mistakes
+from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
 from plpo_jax.proving.examples import examples
 from plpo_jax.proving.loops import is_looping
@@ -21,10 +22,6 @@ from plpo_jax.task import Response
 from tests.plpo_jax.proving.test_task import BROKEN, GOOD, PROBLEM, STATEMENT, STYLES, form, written
 
 T_RL = Rewards(accuracy_reward=0.9, template_reward=0.1)
-
-
-def fenced(code):
-    return f"```lean4\n{code}\n```"
 
 
 def score(task, text, prompt=None):

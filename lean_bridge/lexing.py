@@ -1,0 +1,75 @@
+"""Just enough of Lean's lexical rules to tell code from comments and literals."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+_OPAQUE = re.compile(
+    r"""--[^\n]*
+      | /-
+      | "(?:[^"\\]|\\.)*+"
+      | r(?<![\w'.]r)(\#{0,8})".*?(?:"\1|\Z)
+      | '(?<![\w'!?]')(?:[^'\\\n]|\\.)'
+      | «[^»]*+»
+      | ".*(?P<string>) | «.*(?P<name>)""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_EDGE = re.compile(r"/-|-/")
+
+
+def opaque_spans(text: str, *, unclosed: bool = True) -> Iterator[tuple[int, int]]:
+    """Where the comments, strings, characters and «quoted names» are.
+
+    An unclosed one runs to the end. Without `unclosed`, such a string or name is left out.
+    """
+    end = 0
+    while (found := _OPAQUE.search(text, end)) and (unclosed or not found.lastgroup):
+        end = _comment_end(text, found.start()) if found[0] == "/-" else found.end()
+        yield found.start(), end
+
+
+def code_of(text: str) -> str:
+    """`text` at the same offsets, with comments turned into spaces and literals into underscores."""
+    return _hidden(text, opaque_spans(text), lambda part: (" " if part[0] in "-/" else "_") * len(part))
+
+
+def mask(code: str) -> str:
+    """As `code_of`, but a comment keeps its lines, and a literal its first and last characters.
+
+    Lean may go on to run what follows an unclosed quote, so that stays.
+    """
+    return _hidden(
+        code,
+        opaque_spans(code, unclosed=False),
+        lambda part: blank(part) if part[0] in "-/" else part[0] + "_" * (len(part) - 2) + part[-1],
+    )
+
+
+def blank(text: str) -> str:
+    """Spaces in place of the text, so that every line and column around it stays where it is."""
+    return re.sub(r"[^\r\n]", " ", text)
+
+
+def comment_text(text: str) -> str:
+    """The words of `text` if it is a block comment or a doc comment, and otherwise all of it."""
+    text = text.strip()
+    if text.startswith("/-") and text.endswith("-/"):
+        return text[2:-2].removeprefix("-").strip()
+    return text
+
+
+def _hidden(text: str, spans: Iterable[tuple[int, int]], hide: Callable[[str], str]) -> str:
+    pieces, done = [], 0
+    for start, end in spans:
+        pieces += [text[done:start], hide(text[start:end])]
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _comment_end(text: str, start: int) -> int:
+    depth = 1
+    # Lean takes the character after the opener for granted, as it tells a docstring from a comment.
+    for edge in _COMMENT_EDGE.finditer(text, start + 3):
+        depth += 1 if edge[0] == "/-" else -1
+        if depth == 0:
+            return edge.end()
+    return len(text)
