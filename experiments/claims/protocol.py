@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median_low
 from typing import Any, NamedTuple
 
 from experiments.claims.start import SAMPLING, Sizes
@@ -34,10 +34,10 @@ class Options:
     out: Path = placement(Path("runs/claims"))
     """The comparisons may share it, at the same time too. The same command again resumes."""
     sizes: Sizes = Sizes()
-    iterations: int = 32
+    iterations: int = 24
     prompts: int = 40
     """In an iteration, each with 8 samples. For a method with refinement, a fifth of them are revisions."""
-    learning_rates: tuple[float, ...] = (5e-5, 1e-4, 2e-4)
+    learning_rates: tuple[float, ...] = (1e-4, 3e-4)
     """Every method is tried with each, on the first seed."""
     seeds: int = 3
 
@@ -71,7 +71,7 @@ class Protocol:
     def require_telling(self) -> Row:
         """Methods that differ in what they reject or repair are all alike unless both come about."""
         rates = self.options.learning_rates
-        _, rows = self._train("plpo", sorted(rates)[len(rates) // 2], 0)
+        _, rows = self._train("plpo", median_low(rates), 0)
         found = {name: fmean(row[name] for row in rows) for name in ("rejection_rate", "failed_groups")}
         if not all(found.values()):
             raise RunStopped(f"this setting cannot tell the methods apart. With PLPO, it gives {found}")

@@ -12,7 +12,7 @@ COMPARISON = Comparison(
         Claim("entropy", "t-rl", "grpo", "T-RL, Fig. 2"),
         Claim("ara", "t-rl", "grpo", "T-RL, Table 5: 28.7% against 26.8%"),
         Claim("rra", "t-rl", "grpo", "T-RL, Table 5: 20.7% against 18.5%"),
-        Claim("pass_at_32", "t-rl", "expert-iteration", "T-RL, abstract"),
+        Claim("pass_at_32", "t-rl", "expert-iteration", "T-RL, abstract: argued, not measured"),
     ),
 )
 
