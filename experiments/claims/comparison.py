@@ -62,15 +62,17 @@ class Comparison:
         }
 
         rows = [["Before RL", "", *(format(figure(start, n), FIGURES[n][1]) for n in self.figures), ""]]
-        for method, (rate, training, _) in tested.items():
+        for method, (validation, rate, training, _) in tested.items():
             rejected = fmean(row["rejection_rate"] for seed in training for row in seed)
             cells = (interval(values[name][method]).shown(FIGURES[name][1]) for name in self.figures)
-            rows.append([f"`{method}`", f"{rate:g}", *cells, f"{rejected:.1%}"])
+            tried = ", ".join(f"**{v:.1%}**" if r == rate else f"{v:.1%}" for r, v in validation.items())
+            rows.append([f"`{method}`", tried, *cells, f"{rejected:.1%}"])
+        rates = f"Validation at {', '.join(f'{rate:g}' for rate in options.learning_rates)}"
         text = "\n".join(
             [
                 f"With PLPO, {telling['rejection_rate']:.0%} of samples are rejected, "
                 f"and {telling['failed_groups']:.0%} of groups fail whole.\n",
-                markdown(["Method", "Rate", *(FIGURES[name][0] for name in self.figures), "Rejected"], rows),
+                markdown(["Method", rates, *(FIGURES[name][0] for name in self.figures), "Rejected"], rows),
                 markdown(
                     ["Claim", "Source", "Difference here", "Verdict"],
                     [judged(c, values[c.figure]) for c in self.claims],

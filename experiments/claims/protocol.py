@@ -49,6 +49,8 @@ class Options:
 
 
 class Tested(NamedTuple):
+    validation: dict[float, float]
+    """For each learning rate, the figure that chose among them."""
     learning_rate: float
     training: list[list[Row]]
     """For each seed, the iterations' metrics."""
@@ -83,10 +85,11 @@ class Protocol:
             summary = self._evaluate(run / "train", run, "validation", 0)
             return summary[self.chosen_by], summary["pass_at_1"]
 
-        rate = max(self.options.learning_rates, key=validated)
+        scores = {rate: validated(rate) for rate in self.options.learning_rates}
+        rate = max(scores, key=scores.__getitem__)
         runs = [self._train(method, rate, seed) for seed in range(self.options.seeds)]
         tests = [self._evaluate(run / "train", run, "test", seed) for seed, (run, _) in enumerate(runs)]
-        return Tested(rate, [rows for _, rows in runs], tests)
+        return Tested({r: score for r, (score, _) in scores.items()}, rate, [rows for _, rows in runs], tests)
 
     def _train(self, method: str, rate: float, seed: int) -> tuple[Path, list[Row]]:
         options, flags = self.options, dict(METHODS.get(method, {}))

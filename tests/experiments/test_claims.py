@@ -27,7 +27,7 @@ def calls(monkeypatch):
                     "entropy": 1,
                 }
             ]
-        best = ("rate-5e-05" in str(flags["model"])) == (flags["problems"].stem == "validation")
+        best = ("rate-0.0001" in str(flags["model"])) == (flags["problems"].stem == "validation")
         return dict.fromkeys(comparison.FIGURES, 0.2 + best / 2 + flags["seed"] / 100) | {
             "tactics": {"omega": 1}
         }
@@ -41,14 +41,14 @@ def test_every_method_gets_the_same_budget_and_only_the_validated_rate_is_tested
     for script in (plpo, proofaug, t_rl, plpo):
         script.COMPARISON.run(protocol.Options(out=tmp_path))
     trained = [options for options in calls if hasattr(options, "preset")]
-    assert len(trained) == len({options.out for options in trained}) == 11 * (3 + 2)
+    assert len(trained) == len({options.out for options in trained}) == 11 * (2 + 2)
     schedules = [(options.training.schedule, options.refining.refinement_share) for options in trained]
-    assert {s.iterations * s.prompts * (1 + share) * s.group_size for s, share in schedules} == {32 * 40 * 8}
+    assert {s.iterations * s.prompts * (1 + share) * s.group_size for s, share in schedules} == {24 * 40 * 8}
     tested = [options.model for options in calls if options.problems.endswith("test.jsonl")]
-    assert len(tested) == 11 * 3 + 2 and all("rate-5e-05" in model or "start" in model for model in tested)
-    assert "| `gspo-sum` | 5e-05 | 21.0% ± 2.5% |" in capsys.readouterr().out
+    assert len(tested) == 11 * 3 + 2 and all("rate-0.0001" in model or "start" in model for model in tested)
+    assert "| `gspo-sum` | **70.0%**, 20.0% | 21.0% ± 2.5% |" in capsys.readouterr().out
     assert (tmp_path / "t_rl.png").exists()
-    with pytest.raises(UsageError, match="--iterations was 32"):
+    with pytest.raises(UsageError, match="--iterations was 24"):
         plpo.COMPARISON.run(protocol.Options(out=tmp_path, iterations=8))
 
 
