@@ -92,7 +92,10 @@ def parse(clause: Clause) -> tuple[Literal, ...]:
     if clause == EMPTY:
         return ()
     tokens = ["", *reversed(_TOKEN.findall(clause))]  # a stack, with "" for the end of the text
-    literals = tuple(_literals(tokens))
+    try:
+        literals = tuple(_literals(tokens))
+    except RecursionError:
+        raise ValueError("its terms are nested too deeply") from None
     _expect(tokens, "")
     return literals
 

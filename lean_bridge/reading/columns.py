@@ -50,7 +50,7 @@ def checked_fields(row: Row, number: int, default_split: str) -> Fields:
             statement = cell
     if not has_theorem(statement):
         raise BadInput(_why_no_theorem(row, statement))
-    fields[0] = fields[0] or b"%d" % number
+    fields[0] = fields[0].strip() or b"%d" % number
     fields[-1] = fields[-1].strip() or default_split.encode()
     return fields
 

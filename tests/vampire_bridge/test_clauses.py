@@ -34,6 +34,11 @@ def test_any_text_is_a_clause_or_a_value_error(text):
     assert parse(show(literals)) == parse(canonical(text))
 
 
+def test_nesting_beyond_the_stack_is_a_value_error():
+    with pytest.raises(ValueError, match="nested too deeply"):
+        parse("f(" * 5000 + "a" + ")" * 5000)
+
+
 def test_structure():
     x, a = Term("X0"), Term("a")
     assert parse(canonical("~ p(Y, a) | Y != a")) == (
