@@ -73,9 +73,7 @@ def fine_tune(
             row = {
                 "iteration": iteration,
                 "reward": fmean(map(fmean, rewards)),
-                "best_of_k": float(
-                    advantages.pass_at_k(np.array(rewards), settings.k, "none").sum(-1).mean()
-                ),
+                "best_of_k": best_of(settings.k, rewards),
                 "loss": sums["loss"] / len(groups),
                 "rejection_rate": sums["rejected"] / max(sums["judged"], 1),
             }
@@ -85,6 +83,11 @@ def fine_tune(
             history.append(row | {"seconds": time.monotonic() - began})
             checkpoints.save(out, Checkpoint(iteration, state, state.variables))
         return history.rows
+
+
+def best_of(k: int, groups: Sequence[Sequence[float]]) -> float:
+    """The mean best reward of k episodes of one group. The weights count each subset once for each member."""
+    return float(advantages.pass_at_k(np.array(groups), k, "none").sum(-1).mean()) / k
 
 
 def play(policy: LearnedPolicy, environment: Environment, rng: random.Random) -> Played:

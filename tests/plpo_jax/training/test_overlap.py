@@ -69,7 +69,8 @@ def test_the_next_batch_is_scored_during_the_update(tmp_path, monkeypatch):
         def review(self, *group):
             self.first_done = True
 
-    monkeypatch.setattr(Learner, "update", lambda *_: updating.set() or {})
+    update = Learner.update
+    monkeypatch.setattr(Learner, "update", lambda *given: updating.set() or update(*given))
     assert len(train(toy.model(PARAMS), Waiting(), tmp_path, settings(iterations=2, overlap=True))) == 2
 
 

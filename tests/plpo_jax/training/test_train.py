@@ -183,9 +183,9 @@ def test_every_minibatch_has_the_old_policy_of_the_iterations_start_and_nothing_
 ):
     seen, update = [], Learner.update
 
-    def recording(learner, minibatch):
+    def recording(learner, minibatch, measured):
         seen.append((jax.tree.map(np.array, learner.weights()), minibatch, caplog.text.count("Compiling")))
-        return update(learner, minibatch)
+        return update(learner, minibatch, measured)
 
     monkeypatch.setattr(Learner, "update", recording)
     with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
@@ -198,13 +198,16 @@ def test_every_minibatch_has_the_old_policy_of_the_iterations_start_and_nothing_
         assert [sample.response[:3] for sample in repaired] == [(3, 4, 5)] * 2
         expected, _ = plain.logprobs(seen[step - step % 3][0], repaired)
         for sample, logp in zip(repaired, expected, strict=True):
-            np.testing.assert_allclose(sample.old_logp, logp[: len(sample.response)], atol=1e-5)
+            if step % 3 == 0:  # the weights are still the old policy, so this update measures it
+                assert sample.old_logp is None
+            else:
+                np.testing.assert_allclose(sample.old_logp, logp[: len(sample.response)], atol=1e-5)
 
 
 def test_sampled_ids_are_trained_on_as_they_are(tmp_path, monkeypatch):
     """Encoding a decoded response again would spell out a sampled BOS token, or lose the second end token."""
-    seen = []
-    monkeypatch.setattr(Learner, "update", lambda _, minibatch: seen.extend(minibatch) or {})
+    seen, update = [], Learner.update
+    monkeypatch.setattr(Learner, "update", lambda *given: seen.extend(given[1]) or update(*given))
     train(toy.model(PARAMS), toy.Letters(), tmp_path, settings(iterations=1))
     saved = [sample for group in rollouts(tmp_path)[0] for sample in group["samples"]]
     assert [len(sample.response) for sample in seen] == [sample["tokens"] for sample in saved]
