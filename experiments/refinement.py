@@ -23,6 +23,7 @@ class Options:
     """The same command again resumes."""
     sizes: Sizes = Sizes()
     seed: int = 0
+    """Of RL and sampling. The problems and the fine-tuned model are the same for every seed."""
     iterations: int = 48
 
 

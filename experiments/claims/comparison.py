@@ -70,8 +70,9 @@ class Comparison:
         rates = f"Validation at {', '.join(f'{rate:g}' for rate in options.learning_rates)}"
         text = "\n".join(
             [
-                f"With PLPO, {telling['rejection_rate']:.0%} of samples are rejected, "
-                f"and {telling['failed_groups']:.0%} of groups fail whole.\n",
+                f"With PLPO, {telling['rejection_rate']:.0%} of the samples that have an advantage are rejected, "
+                f"and {telling['failed_groups']:.0%} of groups fail whole. "
+                "GRPO's loss rejects tokens, not samples. Intervals are over the seeds of RL alone.\n",
                 markdown(["Method", rates, *(FIGURES[name][0] for name in self.figures), "Rejected"], rows),
                 markdown(
                     ["Claim", "Source", "Difference here", "Verdict"],
@@ -87,10 +88,10 @@ class Comparison:
 
 
 def figure(summary: Row, name: str) -> float:
-    """Tactic diversity is the exponential of the histogram's entropy: the number of tactics in effective use."""
+    """Tactic diversity is the number of tactics in effective use: the exponential of their entropy."""
     if name != "tactic_diversity":
         return summary[name]
-    counts = [count for count in summary["tactics"].values() if count]
+    counts = summary["tactics_in_proofs"].values()
     return math.exp(-sum(count / sum(counts) * math.log(count / sum(counts)) for count in counts))
 
 
@@ -107,5 +108,6 @@ def judged(claim: Claim, values: dict[str, list[float]]) -> list[str]:
     """Paired by seed, since a seed fixes the order of the statements."""
     title, form = FIGURES[claim.figure]
     gap = interval([a - b for a, b in zip(values[claim.higher], values[claim.lower], strict=True)])
-    verdict = "not shown" if abs(gap.mean) <= gap.margin else "holds" if gap.mean > 0 else "**reversed**"
+    shown = 1e-9 < gap.margin < abs(gap.mean)  # equal differences, of a coarse figure, estimate no spread
+    verdict = ("holds" if gap.mean > 0 else "**reversed**") if shown else "not shown"
     return [f"{title}: `{claim.higher}` > `{claim.lower}`", claim.source, gap.shown(form, "+"), verdict]

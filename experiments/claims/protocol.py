@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,7 +110,16 @@ class Protocol:
     def _evaluate(self, model: Path, run: Path, split: str, seed: int) -> Row:
         name, flags = f"{split}-{self.samples}", {"samples": self.samples, "seed": seed}
         inputs = {"model": model, "problems": self.start / f"{split}.jsonl", "out": run / name}
-        return _once(run / f"{name}.json", flags, lambda: call(evaluate, **inputs, **flags, **SAMPLING))
+        summary = _once(run / f"{name}.json", flags, lambda: call(evaluate, **inputs, **flags, **SAMPLING))
+        return summary | {"tactics_in_proofs": _tactics_in_proofs(run / name)}
+
+
+def _tactics_in_proofs(evaluation: Path) -> Counter[str]:
+    """The summary's own histogram has failures too, whose nonsense would pass for variety."""
+    from plpo_jax.runs.records import read_rows
+
+    samples = (sample for row in read_rows(evaluation / "attempts.jsonl") for sample in row["samples"])
+    return sum((Counter(sample["tactics"]) for sample in samples if sample["solved"]), Counter())
 
 
 def _once(path: Path, flags: Row, work: Callable[[], Any]) -> Any:

@@ -15,7 +15,7 @@ SCALES: dict[str, dict[str, Any]] = {
     "laptop": SMALL_DATA
     | {"expansions": 900, "exploration": 0.3, "max_inferences": 16}
     | {"steps": 10, "run_seconds": 1, "epochs": 15},
-    "paper": {"expansions": 5000, "episodes": 1000},
+    "paper": {"expansions": 5000, "episodes": 1000, "episode_steps": 50},
 }
 
 
@@ -38,6 +38,7 @@ class Options(Pipeline):
 
 
 def run(options: Options) -> None:
+    options.tuning.check_group()
     with options.claim("lemmas pilot"):
         _run(options)
 

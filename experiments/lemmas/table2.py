@@ -37,10 +37,16 @@ class Options(Pipeline):
     tuning: Online = Online(groups=8)
 
     def presets(self) -> dict[str, Any]:
-        return SCALES[self.scale]
+        return SCALES[self.scale] | {"k": max(2, self.members), "episode_steps": self.member_steps}
 
 
 def run(options: Options) -> None:
+    options.tuning.check_group()
+    with options.claim("lemmas table2"):
+        _run(options)
+
+
+def _run(options: Options) -> None:
     trial = Trial(easy_seconds=options.search.easy_seconds, seconds=options.seconds, count=options.count)
     portfolio = Portfolio(members=options.members, steps=options.member_steps, seed=options.training.seed)
     policy = options.learn([options.problems])

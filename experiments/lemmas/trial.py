@@ -106,15 +106,19 @@ def attempt(
 
 
 def summarise(attempts: Sequence[Row], derived: Sequence[Row]) -> Row:
-    """A problem is unique to a configuration if no other solved it. The schedule, which the paper's table
-    lacks, takes no problem from the others."""
+    """A problem is unique to a configuration if no other solved it. The rows that the paper's table lacks
+    take no problem from the others."""
     solved: dict[str, dict[str, Status]] = {row["configuration"]: {} for row in attempts}
     for row in attempts:
         if (status := Status(row["status"])).solved:
             solved[row["configuration"]][row["key"][0]] = status
     summary = {}
     for name, own in solved.items():
-        others = {problem for other in solved.keys() - {name, SCHEDULE} for problem in solved[other]}
+        others = {
+            problem
+            for other in solved.keys() - {name, SCHEDULE, "online portfolio"}
+            for problem in solved[other]
+        }
         costs = [row["seconds"] for row in derived if name == f"{row['policy']} portfolio"]
         summary[name] = {
             "solved": len(own),

@@ -21,8 +21,8 @@ _ANYWHERE = re.compile("|".join([*map(re.escape, (*policy.FORBIDDEN, RESERVED)),
 _WORD = re.compile(r"'(?:\\\w+|.)'|0[xX][\da-fA-F_]+|\d[\d_]*|[A-Za-z_][A-Za-z\d_'!?]*")
 _OPTION = re.compile(r"set_option\s*([\w.]*)")
 _ATTRIBUTES = re.compile(r"@\[([^\]]*)")
-# Raw and interpolated strings, quotes as characters, «names», and comment marks inside other tokens.
-_HARD_TO_LEX = re.compile(r"""'\\?"|r#*"|"[^"]*\{[^"]*"|«|[^\s/-]--|\S/-""")
+# Raw and interpolated strings, characters, «names», and comment marks inside other tokens.
+_HARD_TO_LEX = re.compile(r"""'\\?"|'\\?.'|r#*"|"[^"]*\{[^"]*"|«|[^\s/-]--|\S/-""")
 
 
 def refusal(code: str) -> Verdict | None:

@@ -1,5 +1,7 @@
 """The protocol's choices and statistics. Training and evaluation have their own tests, and are scripted here."""
 
+import json
+
 import pytest
 
 from experiments.claims import comparison, plpo, proofaug, protocol, t_rl
@@ -28,9 +30,13 @@ def calls(monkeypatch):
                 }
             ]
         best = ("rate-0.0001" in str(flags["model"])) == (flags["problems"].stem == "validation")
-        return dict.fromkeys(comparison.FIGURES, 0.2 + best / 2 + flags["seed"] / 100) | {
-            "tactics": {"omega": 1}
-        }
+        samples = [
+            {"solved": True, "tactics": {"omega": 1, "rw": 1}},
+            {"solved": False, "tactics": {"junk": 1}},
+        ]
+        flags["out"].mkdir()
+        (flags["out"] / "attempts.jsonl").write_text(json.dumps({"samples": samples}) + "\n")
+        return dict.fromkeys(comparison.FIGURES, 0.2 + best / 2 + flags["seed"] / 100)
 
     monkeypatch.setattr(protocol, "call", call)
     monkeypatch.setattr(comparison, "fine_tuned", lambda out, _: out / "start")
@@ -47,6 +53,7 @@ def test_every_method_gets_the_same_budget_and_only_the_validated_rate_is_tested
     tested = [options.model for options in calls if options.problems.endswith("test.jsonl")]
     assert len(tested) == 11 * 3 + 2 and all("rate-0.0001" in model or "start" in model for model in tested)
     assert "| `gspo-sum` | **70.0%**, 20.0% | 21.0% ± 2.5% |" in capsys.readouterr().out
+    assert "| 2.00 ± 0.00 |" in (tmp_path / "proofaug.md").read_text()
     assert (tmp_path / "t_rl.png").exists()
     with pytest.raises(UsageError, match="--iterations was 24"):
         plpo.COMPARISON.run(protocol.Options(out=tmp_path, iterations=8))
@@ -59,7 +66,12 @@ def test_a_setting_in_which_nothing_is_rejected_is_refused(calls, tmp_path):
 
 @pytest.mark.parametrize(
     ("other", "verdict"),
-    [([0.1, 0.39, 0.71], "holds"), ([0.1, 0.6, 0.7], "not shown"), ([0.3, 0.6, 0.91], "**reversed**")],
+    [
+        ([0.1, 0.39, 0.71], "holds"),
+        ([0.1, 0.6, 0.7], "not shown"),
+        ([0.3, 0.6, 0.91], "**reversed**"),
+        ([0.1, 0.4, 0.7], "not shown"),
+    ],
 )
 def test_a_claim_is_judged_on_differences_paired_by_seed(other, verdict):
     assert comparison.judged(Claim("ara", "a", "b", ""), {"a": [0.2, 0.5, 0.8], "b": other})[-1] == verdict
@@ -67,5 +79,5 @@ def test_a_claim_is_judged_on_differences_paired_by_seed(other, verdict):
 
 def test_tactic_diversity_counts_tactics_in_equal_use():
     assert comparison.figure(
-        {"tactics": {"omega": 5, "rw": 5, "simp": 5, "ring": 0}}, "tactic_diversity"
+        {"tactics_in_proofs": {"omega": 5, "rw": 5, "simp": 5}}, "tactic_diversity"
     ) == pytest.approx(3)

@@ -101,13 +101,20 @@ def test_problems_that_training_saw_are_never_tested(plpo, table):
 
 def test_unique_counts():
     solved = {"short baseline": "a", "random portfolio": "ab", "long baseline": "ac", trial.SCHEDULE: "abd"}
+    solved["online portfolio"] = "cd"
     attempts = [
         {"key": [p, name], "configuration": name, "status": Status.PROVED if p in own else Status.TIMEOUT}
         for name, own in solved.items()
         for p in "abcd"
     ]
     counts = trial.summarise(attempts, [{"policy": "random", "seconds": s} for s in (1, 2)])
-    assert [(row["solved"], row["unique"]) for row in counts.values()] == [(1, 0), (2, 1), (2, 1), (3, 1)]
+    assert [(row["solved"], row["unique"]) for row in counts.values()] == [
+        (1, 0),
+        (2, 1),
+        (2, 1),
+        (3, 1),
+        (2, 1),
+    ]
     assert "| random portfolio | 6 x 10 | 2 | 0 | 1 | 1.50 |" in trial.table(counts, 10, 6)
 
 
@@ -184,6 +191,7 @@ def test_a_crashing_prover_stops_the_command_with_status_1(plpo, tmp_path):
         ("train table/policy --out out", "not of `plpo lemmas collect`"),
         ("train table/data --out out --channels 5", "--channels"),
         ("train table/data --out out --online table/policy --k 13", "--group-size"),
+        ("train table/data --out out --learning-rate 0.1", "need --online"),
         ("train table/data --out out --online table/data", "not of `plpo lemmas train`"),
         ("compare problems/two.p --out out --online table/policy", "not of `plpo lemmas train --online`"),
         ("demo --out table/data", "holds a run of `plpo lemmas collect`"),

@@ -1,5 +1,6 @@
 import json
-from dataclasses import dataclass, fields
+import logging
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +12,8 @@ from plpo_jax.errors import require
 from vampire_bridge.dataset import TREES, Searched, read_dataset
 from vampire_bridge.environment import Environment
 from vampire_bridge.settings import Episode
+
+log = logging.getLogger(__name__)
 
 TINY = {
     "modules": 4,
@@ -49,11 +52,20 @@ class Options(Proving):
 
 
 def run(options: Options) -> None:
+    if options.online and (options.shape, replace(options.training, seed=0)) != (Shape(), Training()):
+        log.warning(
+            "With --online the network is the policy's, and of offline training's settings only --seed counts"
+        )
     print(json.dumps(execute(options)))
 
 
 def execute(options: Options) -> dict[str, Any]:
     options.training.check_cycle()
+    require(
+        options.online or options.tuning == Online(),
+        "--iterations, --learning-rate and the other settings of fine-tuning need --online. "
+        "Offline training has --epochs and --max-learning-rate",
+    )
     collected, dataset = read_experiment(options.data, "lemmas collect"), read_dataset(options.data)
     require(dataset, f"{options.data} has no samples")
     if options.online:
@@ -82,7 +94,8 @@ def _fine_tune(
         read_experiment(policy, "lemmas train", ONLINE),
     )
     tuning.check_group()
-    episode = Episode(steps=tuning.episode_steps, run_seconds=collected["run_seconds"])
+    scoring = {name: collected[name] for name in ("run_seconds", "floor", "cut_off")}
+    episode = Episode(steps=tuning.episode_steps, **scoring)
     with options.open() as rules:
         from gnn.online import fine_tune
         from gnn.policy import open_policy
