@@ -131,6 +131,11 @@ def test_ids_come_from_row_numbers_and_splits_ignore_case(saved):
     assert [problem.id for problem in read_problems(path, "a")] == ["1", "3"]
 
 
+def test_spaces_round_an_id_are_dropped(saved):
+    rows = [{"statement": STATEMENT, "id": name} for name in (" first ", " ")]
+    assert [problem.id for problem in read_problems(saved(lines(rows)))] == ["first", "2"]
+
+
 def test_an_unknown_split_names_those_that_exist(saved):
     with pytest.raises(BadInput, match="no split named 'train'; its splits are test, valid"):
         read_problems(saved(lines(ROWS)), "train")
