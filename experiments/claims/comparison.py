@@ -14,6 +14,7 @@ from experiments.tables import markdown
 
 FIGURES = {
     "pass_at_1": ("Pass@1", ".1%"),
+    "pass_at_8": ("Pass@8", ".1%"),
     "pass_at_32": ("Pass@32", ".1%"),
     "ara": ("ARA", ".1%"),
     "rra": ("RRA", ".1%"),

@@ -5,7 +5,7 @@ from experiments.claims.comparison import Claim, Comparison
 COMPARISON = Comparison(
     name="proofaug",
     methods=("plpo", "proofaug-plus", "direct-replacement", "proofaug-plus-pass-at-k"),
-    figures=("pass_at_1", "tactic_diversity"),
+    figures=("pass_at_1", "pass_at_8", "tactic_diversity"),
     samples=8,
     claims=(
         Claim("pass_at_1", "proofaug-plus", "plpo", "ProofAug+, Fig. 2"),

@@ -107,9 +107,9 @@ def table(summaries: Mapping[str, Row]) -> str:
             name,
             policy,
             s["episodes"],
-            f"{s['solved']:.0%}",
+            f"{s['solved']:.1%}",
             _shown(s["median_effort"], ".2f"),
-            _shown(s["improved"], ".0%"),
+            _shown(s["improved"], ".1%"),
         )
         for name, summary in summaries.items()
         for policy, s in summary.items()

@@ -137,7 +137,7 @@ def test_comparing_resumes_with_the_same_episodes(plpo, files):
     path.write_text(whole[:-20])
     assert plpo(command) == printed
     assert sorted(path.read_text().splitlines()) == sorted(whole.splitlines())
-    assert "| two | random | 3 | 100% |" in printed
+    assert "| two | random | 3 | 100.0% |" in printed
 
 
 @pytest.mark.parametrize("prover", provers.EACH)
