@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from experiments.lemmas.efforts import relative_efforts
 from plpo_jax.runs.records import Row
@@ -32,6 +32,7 @@ def efforts(path: Path, panels: Mapping[str, Sequence[Row]], unit: str) -> None:
         axes.set_title(title, parse_math=False)
         axes.set_xscale("log", base=2)
         axes.set(xlabel=f"Relative effort ({unit})", ylabel="Episodes within that effort", ylim=(0, 1.02))
+        axes.xaxis.set_major_locator(LogLocator(base=2, numticks=6))
         axes.xaxis.set_major_formatter("{x:.3g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.yaxis.set_major_formatter(PercentFormatter(1))
