@@ -85,7 +85,10 @@ class Playing(Proving):
 @dataclass(frozen=True, kw_only=True)
 class Comparing(Playing):
     online: Path | None = None
-    """A run of `plpo lemmas train --online`, to compare as well."""
+    """A run of `plpo lemmas train --online`, to compare as well. Without --policy, it sets the defaults."""
+
+    def presets(self) -> dict[str, Any]:
+        return Playing(policy=self.policy or self.online).presets()
 
     def open_policies(self) -> dict[str, Policy]:
         named = {name: replace(self, policy=run).open_policy() for name, run in self._runs().items()}

@@ -151,6 +151,12 @@ def test_a_derived_problem_is_seeded_and_reads_back(plpo, tmp_path, prover):
         assert pool.prove(pool.clausify(provers.problem(tmp_path, one)), 10).status == Status.PROVED
 
 
+def test_an_online_policy_compared_alone_brings_its_prover_and_caps(plpo, table, tmp_path):
+    plpo(f"compare problems/two.p --online {table}/online --out {tmp_path} --episodes 1 --steps 1")
+    experiment = json.loads((tmp_path / "run.json").read_text())["experiment"]
+    assert (experiment["prover"], experiment["max_inferences"]) == ("e", 3)
+
+
 def test_proving_with_a_policy_takes_its_prover(plpo, table):
     lines = plpo(f"prove problems/two.p --policy {table}/policy --members 1 --seconds 600").splitlines()
     assert lines[0] == "% SZS status Theorem for two"
