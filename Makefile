@@ -26,7 +26,7 @@ eprover:
 	} || { echo "Install the E prover (eprover.org), and put it on the PATH or in PLPO_EPROVER" >&2; exit 2; }
 
 test: setup lint eprover
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-wheel: .venv/.installed eprover
 	.ci/wheel
