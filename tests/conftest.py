@@ -1,4 +1,5 @@
 import os
+import tempfile
 from collections.abc import Iterator
 from importlib.metadata import version
 
@@ -12,7 +13,13 @@ QUICK_COMPILATION = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_e
 if version("jax").startswith("0.10."):
     QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
-os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
+
+# The processes of one test run share their compilations, in a folder that starts empty. It has no limit on its size,
+# since with one JAX reads every entry at each write.
+COMPILED = tempfile.TemporaryDirectory(prefix="plpo-compiled-")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", COMPILED.name)
+os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", "-1")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 @pytest.fixture(scope="session")

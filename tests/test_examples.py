@@ -12,7 +12,7 @@ from tests import toy
 
 
 def printed(name, capsys):
-    runpy.run_path(toy.ROOT / "examples" / f"{name}.py", run_name="__main__")
+    runpy.run_path(str(toy.ROOT / "examples" / f"{name}.py"), run_name="__main__")
     return capsys.readouterr().out
 
 

@@ -132,7 +132,10 @@ def test_a_disk_that_fills_in_a_checkpoint_stops_a_run_that_then_resumes(launch,
 
 
 def test_a_second_run_reads_the_first_ones_compilations_quietly(launch, alone, tmp_path):
-    cache = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
+    cache = {
+        "JAX_COMPILATION_CACHE_MAX_SIZE": str(10**9),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
+    }
     cache |= {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
     toy.finish(launch(tmp_path / "first", iterations=1, **cache))
     with running(launch(tmp_path / "second", **cache)) as process:
