@@ -109,7 +109,7 @@ def _keep_compilations() -> None:
 
 def _unless_a_late_write(unraisable: Any) -> None:
     """When one write of a checkpoint fails, Orbax closes its event loop, and each other write then complains."""
-    if unraisable.exc_value.args != ("Event loop is closed",):
+    if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
 
 

@@ -40,6 +40,7 @@ class Store:
         try:
             self._manager.save(number, args=ocp.args.Composite(**items, progress=described), force=True)
         except (OSError, ValueError) as error:  # TensorStore's errors are ValueErrors
+            # Writes still in flight may make part of it again. The next writer to open the folder clears that.
             for partial in self._folder.glob(f"{number}.*"):
                 shutil.rmtree(partial, ignore_errors=True)
             code = re.search(r"os_error_code='(\d+)'", str(error))

@@ -125,10 +125,15 @@ def test_a_disk_that_fills_in_a_checkpoint_stops_a_run_that_then_resumes(launch,
         errors = process.communicate()[1]
     assert process.returncode == 1
     assert "cannot write checkpoint 4" in errors and "No space left" in errors and "Traceback" not in errors
-    assert [path.name for path in kept.iterdir()] == ["2"]
+    # Writes that were still in flight sometimes leave this behind, so the resume is always given one.
+    leftover = kept / "4.orbax-checkpoint-tmp"
+    leftover.mkdir(exist_ok=True)
+    (leftover / "late").touch()
+    assert {path.name for path in kept.iterdir()} == {"2", leftover.name}
     kept.replace(disk)
     toy.finish(launch(disk.parent))
     assert rows(disk.parent) == rows(alone)
+    assert sorted(path.name for path in disk.iterdir()) == ["4", "6"] and not any(disk.rglob("late"))
 
 
 def test_a_second_run_reads_the_first_ones_compilations_quietly(launch, alone, tmp_path):
