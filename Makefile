@@ -32,7 +32,7 @@ test-wheel: .venv/.installed eprover
 	.ci/wheel
 
 test-vllm: setup .venv/.test-tools .venv-vllm/.installed
-	PYTHONDONTWRITEBYTECODE= PLPO_TEST_VLLM=.venv-vllm/bin/python $(BIN)/pytest tests/experiments/test_vllm.py
+	PYTHONDONTWRITEBYTECODE= PLPO_TEST_VLLM=.venv-vllm/bin/python $(BIN)/pytest tests/plpo_jax/cli/test_vllm.py
 
 bench: setup eprover .venv-torch/.installed .venv-tunix/.installed .venv-vllm/.installed
 	$(BIN)/python -m experiments.benchmarks.speed $(FLAGS)

@@ -1,5 +1,5 @@
 import sys
 
-from experiments.cli import main
+from plpo_jax.cli.main import main
 
 sys.exit(main())

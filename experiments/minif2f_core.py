@@ -6,16 +6,16 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from experiments import cli
 from experiments.benchmarks.automation import attempt
-from experiments.commands import eval as evaluate
-from experiments.commands import sft, train
-from experiments.options import call
-from experiments.tables import markdown
 from lean_bridge.generator import generate
 from lean_bridge.pool import LeanPool
 from lean_bridge.reading import read_problems, write_problems
 from lean_bridge.settings import LeanSettings
+from plpo_jax.cli import eval as evaluate
+from plpo_jax.cli import main as cli
+from plpo_jax.cli import sft, train
+from plpo_jax.cli.options import call
+from plpo_jax.tables import markdown
 
 PROOF_SECONDS = 10
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from experiments import cli
 from experiments.claims.start import SAMPLING, Sizes, fine_tuned
-from experiments.commands import eval as evaluate
-from experiments.commands import train
-from experiments.options import call
-from experiments.tables import markdown
+from plpo_jax.cli import eval as evaluate
+from plpo_jax.cli import main as cli
+from plpo_jax.cli import train
+from plpo_jax.cli.options import call
+from plpo_jax.tables import markdown
 
 Row = dict[str, Any]
 

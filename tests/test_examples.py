@@ -2,7 +2,7 @@ import re
 import runpy
 
 from examples.own_task import Sums
-from experiments import cli
+from plpo_jax.cli import main as cli
 from plpo_jax.models import hugging_face, weights
 from plpo_jax.models.config import ModelConfig
 from plpo_jax.models.tokenizer import train_tokenizer

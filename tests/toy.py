@@ -92,7 +92,7 @@ class Letters(Task):
 
 def start(*arguments, prefix=(), **environment):
     """`plpo ARGUMENTS` in a process of its own."""
-    command = [*prefix, sys.executable, "-m", "experiments", *map(str, arguments)]
+    command = [*prefix, sys.executable, "-m", "plpo_jax", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, cwd=ROOT, env=os.environ | environment, text=True, **pipes)
 

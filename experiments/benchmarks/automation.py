@@ -9,7 +9,6 @@ import tyro
 from rich.console import Console
 from rich.progress import track
 
-from experiments.tables import markdown
 from lean_bridge.errors import BadInput
 from lean_bridge.generator import family_of, generate
 from lean_bridge.pool import LeanPool
@@ -18,6 +17,7 @@ from lean_bridge.reading import read_problems
 from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
 from lean_bridge.verdict import Reason, Verdict
+from plpo_jax.tables import markdown
 
 TACTICS = ("omega", "simp", "simp_all", "decide", "grind", "rfl", "simp [defs]", "grind [defs]")
 _DEFINITION = re.compile(r"^(?:@\[.*?\]\s*)?(?:\w+ )*?(?:def|abbrev|inductive) +([^\s:({\[]+)", re.MULTILINE)

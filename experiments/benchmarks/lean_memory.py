@@ -6,11 +6,11 @@ import psutil
 import tyro
 
 from experiments.benchmarks.repairs import damage
-from experiments.tables import markdown
 from lean_bridge.generator import generate
 from lean_bridge.pool import LeanPool
 from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
+from plpo_jax.tables import markdown
 
 
 def main(proofs: int = 10_000, seed: int = 0) -> None:

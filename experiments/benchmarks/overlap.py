@@ -4,10 +4,10 @@ import sys
 from dataclasses import replace
 from statistics import fmean
 
-from experiments import cli
-from experiments.commands import train
-from experiments.tables import markdown
+from plpo_jax.cli import main as cli
+from plpo_jax.cli import train
 from plpo_jax.errors import require
+from plpo_jax.tables import markdown
 
 WARM_UP = 3
 COLUMNS = {

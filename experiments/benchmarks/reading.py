@@ -15,8 +15,8 @@ from string import ascii_lowercase
 
 import tyro
 
-from experiments.tables import markdown
 from lean_bridge.reading import read_problems
+from plpo_jax.tables import markdown
 
 HEADER = (
     "import Mathlib\nimport Aesop\nset_option maxHeartbeats 400000\nopen BigOperators Real Nat Topology\n"

@@ -11,13 +11,13 @@ from typing import TypeVar
 import psutil
 import tyro
 
-from experiments.tables import markdown
 from lean_bridge.generator import generate
 from lean_bridge.outline import outline, walk
 from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
 from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
+from plpo_jax.tables import markdown
 
 DAMAGE = ("sorry", "frobnicate [h]", "exact missing_lemma", "rw [Nat.gcd_comm]", "skip")
 Result = TypeVar("Result")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from experiments import cli
 from experiments.claims.protocol import Options, Protocol, Row
 from experiments.claims.start import fine_tuned
-from experiments.tables import markdown
+from plpo_jax.cli import main as cli
+from plpo_jax.tables import markdown
 
 FIGURES = {
     "pass_at_1": ("Pass@1", ".1%"),

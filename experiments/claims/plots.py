@@ -6,8 +6,8 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from experiments.report import drawing
-from experiments.report.plots import smoothed
+from plpo_jax.report import drawing
+from plpo_jax.report.plots import smoothed
 from plpo_jax.runs.records import Row
 
 WINDOW = 4

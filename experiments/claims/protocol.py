@@ -10,9 +10,9 @@ from statistics import fmean, median_low
 from typing import Any, NamedTuple
 
 from experiments.claims.start import SAMPLING, Sizes
-from experiments.commands import eval as evaluate
-from experiments.commands import train
-from experiments.options import call
+from plpo_jax.cli import eval as evaluate
+from plpo_jax.cli import train
+from plpo_jax.cli.options import call
 from plpo_jax.errors import RunStopped, require
 from plpo_jax.settings import placement
 

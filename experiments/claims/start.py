@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from experiments import miniature
-from experiments.commands import sft
-from experiments.options import call
 from lean_bridge.settings import LeanSettings
+from plpo_jax.cli import sft
+from plpo_jax.cli.options import call
+from plpo_jax.proving import miniature
 from plpo_jax.proving.prompts import choose_format
 from plpo_jax.proving.settings import Prompting
 from vampire_bridge.settings import require_positive

@@ -1,1 +1,1 @@
-"""What the `plpo lemmas` commands share, and the lemma paper's three experiments."""
+"""The lemma paper's three experiments."""

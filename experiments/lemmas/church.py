@@ -4,9 +4,9 @@ import sys
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from experiments import cli
-from experiments.commands.lemmas import church
-from experiments.lemmas.pipeline import SMALL_DATA, Pipeline
+from gnn.cli import church
+from gnn.cli.pipeline import SMALL_DATA, Pipeline
+from plpo_jax.cli import main as cli
 from vampire_bridge.church import Basis
 
 TRAINED_ON = 2
@@ -40,7 +40,7 @@ def run(options: Options) -> None:
 
 
 def _run(options: Options) -> None:
-    from experiments.lemmas import efforts, plots, results
+    from gnn.evaluation import efforts, plots, results
 
     problems = {
         n: church.execute(church.Options(out=options.out / "problems", numerals=(n,), basis=options.basis))

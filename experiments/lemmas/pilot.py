@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from experiments import cli
-from experiments.lemmas.pipeline import SMALL_DATA, Pipeline
+from gnn.cli.pipeline import SMALL_DATA, Pipeline
 from gnn.settings import Online
+from plpo_jax.cli import main as cli
 from plpo_jax.errors import require
 
 PROBLEMS: dict[Literal["vampire", "e"], str] = {"vampire": "GRP001-1", "e": "GRP612-1"}
@@ -44,7 +44,7 @@ def run(options: Options) -> None:
 
 
 def _run(options: Options) -> None:
-    from experiments.lemmas import efforts, plots, results
+    from gnn.evaluation import efforts, plots, results
 
     chosen = {prover: name for prover, name in PROBLEMS.items() if options.provers.prover in ("auto", prover)}
     comparisons = {}

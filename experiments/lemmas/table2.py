@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from experiments import cli
-from experiments.commands.lemmas import eval as evaluate
-from experiments.commands.lemmas.train import TINY
-from experiments.lemmas.pipeline import Pipeline
-from experiments.lemmas.settings import Trial
+from gnn.cli import eval as evaluate
+from gnn.cli.pipeline import Pipeline
+from gnn.cli.train import TINY
+from gnn.evaluation.settings import Trial
 from gnn.settings import Online
+from plpo_jax.cli import main as cli
 from vampire_bridge.settings import Portfolio
 
 _TENTH = {"easy_seconds": 0.1, "run_seconds": 0.3, "seconds": 1, "count": 150}

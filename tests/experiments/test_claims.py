@@ -6,7 +6,7 @@ import pytest
 
 from experiments.claims import comparison, plpo, proofaug, protocol, t_rl
 from experiments.claims.comparison import Claim
-from experiments.options import parse
+from plpo_jax.cli.options import parse
 from plpo_jax.errors import RunStopped, UsageError
 
 

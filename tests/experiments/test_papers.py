@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from experiments import options
+from plpo_jax.cli import options
 from tests import toy
 
 PAPERS = toy.ROOT / "experiments" / "papers"
@@ -25,7 +25,7 @@ def commands(tmp_path):
 
     def parse(line):
         first, *rest = line.split("\t")[:-1]
-        module = rest.pop(0) if first == "-m" else f"experiments.commands.{first}"
+        module = rest.pop(0) if first == "-m" else f"plpo_jax.cli.{first}"
         return options.parse(importlib.import_module(module).Options, "plpo", rest)
 
     def run(line):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from experiments import cli
+from plpo_jax.cli import main as cli
 from plpo_jax.errors import require
 
 Contest = Literal["iteration", "update", "sampling", "memory", "lean", "lemmas"]
@@ -33,7 +33,7 @@ class Options:
 def run(options: Options) -> None:
     from experiments.benchmarks.speed import workloads
     from experiments.benchmarks.speed.contests import Contests, Ratio
-    from experiments.tables import markdown
+    from plpo_jax.tables import markdown
 
     chosen = [name for name in options.only if not options.gpu or name in ("update", "sampling")]
     require(chosen and options.repeats > 0, "name a contest that this mode has, and at least one repeat")

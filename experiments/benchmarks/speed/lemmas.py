@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from experiments.benchmarks.speed.jobs import Result, repeat
-from experiments.commands.lemmas.demo import PROBLEMS
-from experiments.lemmas.inputs import Proving, load
+from gnn.cli.demo import PROBLEMS
+from gnn.cli.inputs import Proving, load
 from vampire_bridge import dataset
 from vampire_bridge.settings import Episode, Search
 

@@ -1,4 +1,4 @@
-"""What is settled before a vLLM server starts. `tests/experiments/test_vllm.py` runs real ones."""
+"""What is settled before a vLLM server starts. `tests/plpo_jax/cli/test_vllm.py` runs real ones."""
 
 import os
 

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from experiments.presets import PRESETS
 from plpo_jax import advantages, losses
 from plpo_jax.errors import UsageError
+from plpo_jax.presets import PRESETS
 from plpo_jax.rollout.groups import Group
 from plpo_jax.settings import Objective
 from plpo_jax.task import Prompt, Replacement, Response, Score

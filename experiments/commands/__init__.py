@@ -1,1 +1,0 @@
-"""One module per command: an `Options` dataclass, and `run`, which does the slow imports."""

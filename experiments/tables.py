@@ -1,9 +1,0 @@
-"""Tables, as the experiments print them and the docs show them."""
-
-from collections.abc import Iterable, Sequence
-from typing import Any
-
-
-def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)

@@ -1,0 +1,52 @@
+"""The figures of the two comparisons."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+
+from gnn.evaluation.efforts import relative_efforts
+from plpo_jax.runs.records import Row
+
+COLOURS = {"random": "#E69F00", "learned": "#0072B2", "online": "#009E73"}
+GREY = "#999999"
+
+
+def efforts(path: Path, panels: Mapping[str, Sequence[Row]], unit: str) -> None:
+    """The share of episodes within each relative effort. A curve stops short of 100% by the share that failed."""
+    figure = Figure(figsize=(4.5 * len(panels), 3.4), layout="constrained")
+    for axes, (title, rows) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
+    ):
+        curves = {policy: np.sort(e) for policy in COLOURS if (e := relative_efforts(rows, policy))}
+        finite = [1.0, *(effort for curve in curves.values() for effort in curve if 0 < effort < math.inf)]
+        grid = np.geomspace(min(finite) / 1.5, max(finite) * 1.5, 1000)
+        for policy, curve in curves.items():
+            axes.plot(
+                grid, np.searchsorted(curve, grid, "right") / len(curve), label=policy, color=COLOURS[policy]
+            )
+        axes.axvline(1, color=GREY, linestyle=":", label="unaided")
+        axes.set_title(title, parse_math=False)
+        axes.set_xscale("log", base=2)
+        axes.set(xlabel=f"Relative effort ({unit})", ylabel="Episodes within that effort", ylim=(0, 1.02))
+        axes.xaxis.set_major_locator(LogLocator(base=2, numticks=6))
+        axes.xaxis.set_major_formatter("{x:.3g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.legend(frameon=False)
+    figure.savefig(path, dpi=150)
+
+
+def bars(path: Path, values: Mapping[str, float], label: str) -> None:
+    """A bar whose name has a policy's in it takes that policy's colour."""
+    figure = Figure(figsize=(6, 1 + 0.35 * len(values)), layout="constrained")
+    axes = figure.subplots()
+    colours = [next((COLOURS[policy] for policy in COLOURS if policy in name), GREY) for name in values]
+    axes.bar_label(axes.barh(list(values), list(values.values()), color=colours), fmt="{:.0f}", padding=3)
+    axes.set(xlabel=label, xlim=(0, 1.1 * max(1, *values.values())))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.invert_yaxis()
+    figure.savefig(path, dpi=150)

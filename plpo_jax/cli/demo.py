@@ -1,0 +1,136 @@
+import logging
+import shlex
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from lean_bridge.reading import read_problems
+from plpo_jax.cli import eval as evaluate
+from plpo_jax.cli import export, sft, train
+from plpo_jax.cli.options import call
+from plpo_jax.errors import require
+from plpo_jax.proving.miniature import checked, up_to, write_blank_model, write_sets
+from plpo_jax.proving.prompts import choose_format
+from plpo_jax.proving.settings import Prompting
+from plpo_jax.settings import placement
+
+log = logging.getLogger(__name__)
+
+VOCABULARY = 448
+LEAST = {"seed": 0, "proofs": 2, "statements": 1, "heldout": 1, "iterations": 1, "epochs": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Fine-tune a small model on generated proofs, train it with PLPO on Lean's rewards, and compare the two."""
+
+    out: Path = placement(Path("runs/demo"))
+    """The same command again resumes."""
+    seed: int = 0
+    """Decides the problems, the first weights and all sampling."""
+    level: Literal[1, 2, 3] = 2
+    """The hardest level of problem to use. The demo's model proves next to none of level 3."""
+    proofs: int = 120
+    """Proofs to fine-tune on. Half as many more are kept for validation."""
+    statements: int = 2000
+    """Other statements, without proofs, for RL."""
+    heldout: int = 200
+    """Statements that neither stage sees."""
+    iterations: int = 64
+    """Of RL."""
+    epochs: int = 60
+    """Of fine-tuning at most. It normally stops sooner, when the validation loss does not fall."""
+
+
+def run(options: Options) -> None:
+    from plpo_jax.runs import folder, identity, records
+
+    for name, least in LEAST.items():
+        require(getattr(options, name) >= least, f"--{name} must be at least {least}")
+    out, started = options.out, time.monotonic()
+    start, common = out / "start-model", {"scale": "tiny", "seed": options.seed}
+    with folder.claim(out, "demo", identity.describe(options)):
+        log.info("1/4 Generating problems, and checking their proofs with Lean")
+        _prepare(options)
+
+        log.info("2/4 Fine-tuning a new model on %d proofs", options.proofs)
+        limits = {"holdout": options.proofs // 2, "epochs": options.epochs}
+        call(
+            sft, model=out / "blank-model", problems=out / "proofs.jsonl", out=out / "sft", **limits, **common
+        )
+        if not start.exists():
+            export.execute(export.Options(run=out / "sft", out=start))
+
+        log.info("3/4 Training with PLPO on Lean's rewards")
+        rl = {"problems": out / "train.jsonl", "iterations": options.iterations}
+        call(train, "plpo", model=start, out=out / "plpo", **rl, **common)
+
+        log.info("4/4 Evaluating both models on %d held-out statements", options.heldout)
+        before, after = (
+            call(evaluate, model=model, problems=out / "heldout.jsonl", out=out / f"eval-{name}", **common)
+            for name, model in (("start", start), ("end", out / "plpo"))
+        )
+        rates = {key: {"start": before[key], "end": after[key]} for key in ("pass_at_1", "pass_at_8")}
+        records.write_json(
+            out / "summary.json", {"heldout_problems": after["problems"], "seed": options.seed, **rates}
+        )
+    _report(out, before, after, time.monotonic() - started)
+
+
+def _prepare(options: Options) -> None:
+    """Three disjoint sets of problems, and a blank model whose tokenizer knows only the first."""
+    out, known = options.out, options.proofs + options.proofs // 2
+    if (out / "blank-model").exists():
+        return
+    problems = up_to(options.level, known + options.heldout + options.statements, options.seed)
+    proofs, form = checked(problems[:known]), choose_format(Prompting(), has_chat_template=False)
+    write_sets(out, proofs, problems[known:], heldout=options.heldout)
+    write_blank_model(
+        out, [f"{form.prompt(p).text}{form.reference(p)}" for p in proofs], VOCABULARY, options.seed
+    )
+
+
+def _report(out: Path, before: dict[str, Any], after: dict[str, Any], seconds: float) -> None:
+    print(
+        f"\nOn {after['problems']} held-out statements, {after['samples']} samples each ({seconds / 60:.1f} minutes):\n"
+    )
+    print("                pass@1   pass@8")
+    for name, summary in (("fine-tuned", before), ("after PLPO", after)):
+        print(f"  {name}   {summary['pass_at_1']:7.1%}  {summary['pass_at_8']:7.1%}")
+    if proof := _new_proof(out):
+        print(proof)
+    command = str(Path(sys.executable).with_name("plpo")).removeprefix(f"{Path.cwd()}/")
+    plpo, folder = shlex.quote(command), shlex.quote(str(out))
+    print(
+        "What to try next:\n\n"
+        "  # Another algorithm, with proof repair, from the same starting model\n"
+        f"  {plpo} train proofaug-plus --scale tiny --model {folder}/start-model \\\n"
+        f"      --problems {folder}/train.jsonl --out {folder}/proofaug-plus\n"
+        f"  {plpo} eval --scale tiny --model {folder}/proofaug-plus \\\n"
+        f"      --problems {folder}/heldout.jsonl --out {folder}/eval-proofaug-plus\n\n"
+        "  # Curves, figures and sample proofs on one page\n"
+        f"  {plpo} report {folder} --out {folder}/report\n\n"
+        "  # Your own model and problems: docs/training.md"
+    )
+
+
+def _new_proof(out: Path) -> str | None:
+    """The longest proof among the statements whose count of successes rose most."""
+    from plpo_jax.runs.records import read_rows
+
+    def successes(name: str) -> dict[str, list[str]]:
+        groups = read_rows(out / f"eval-{name}" / "attempts.jsonl")
+        return {group["id"]: [s["response"] for s in group["samples"] if s["solved"]] for group in groups}
+
+    before, after = successes("start"), successes("end")
+    solved = [problem for problem in read_problems(out / "heldout.jsonl") if after.get(problem.id)]
+    if not solved:
+        return None
+    problem = max(solved, key=lambda p: (len(after[p.id]) - len(before[p.id]), len(after[p.id][0])))
+    code = problem.header + problem.statement + after[problem.id][0].partition("```")[0].rstrip()
+    return (
+        f"\nA proof that the model found ({len(before[problem.id])} of its samples passed before RL, "
+        f"{len(after[problem.id])} after):\n\n" + "".join(f"  {line}\n" for line in code.splitlines())
+    )

@@ -1,0 +1,205 @@
+"""A real vLLM server, launched or attached. `make test-vllm` installs one and runs these."""
+
+import itertools
+import json
+import os
+import socket
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import psutil
+import pytest
+
+from plpo_jax.cli import main as cli
+from plpo_jax.errors import RunStopped
+from plpo_jax.models.policy import make_policy
+from plpo_jax.rollout.vllm import launched
+from plpo_jax.rollout.vllm.engine import Engine
+from plpo_jax.rollout.vllm.sampler import Vllm, VllmSampler
+from plpo_jax.rollout.vllm.server import Attached, Export, ServerFault
+from plpo_jax.rollout.vllm.weights import Publisher
+from plpo_jax.runs import trained
+from plpo_jax.runs.records import read_rows
+from plpo_jax.settings import Devices, Limits, VllmSettings
+from tests import offline, toy
+from tests.watching import assert_all_end, descendants, more_iterations, running
+
+PYTHON = os.environ.get("PLPO_TEST_VLLM")
+pytestmark = pytest.mark.skipif(not PYTHON, reason="PLPO_TEST_VLLM names no interpreter that has vLLM")
+
+CPU = {
+    "TORCHDYNAMO_DISABLE": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_WAIT_POLICY": "passive",
+}
+ARGUMENTS = "--enforce-eager --no-enable-chunked-prefill --max-num-seqs 64"
+RL = "--prompts 4 --group-size 4 --minibatch 2 --learning-rate 1e-3 --entropy-share 1"
+SAME = 1e-3
+"""Both compute in float32. One update moves a log-prob by far more."""
+
+
+def assert_whole(out, iterations):
+    """Every prompt of each epoch has one full group, and the server's log-probs followed the trainer's."""
+    rows = read_rows(out / "metrics.jsonl")
+    assert [row["iteration"] for row in rows] == list(range(1, iterations + 1))
+    assert [row["policy_version"] for row in rows] == [max(0, i - 1) for i in range(iterations)]
+    assert max(row["mismatch/token"] for row in rows) < SAME
+    groups = [group for path in sorted((out / "rollouts").iterdir()) for group in read_rows(path)]
+    assert [len(group["samples"]) for group in groups] == [4] * 4 * iterations
+    for start in range(0, len(groups), 16):
+        epoch = [group["id"] for group in groups[start : start + 16]]
+        assert len(set(epoch)) == len(epoch)
+    return rows
+
+
+@offline.needed
+def test_plpo_learns_from_a_launched_server_that_is_killed_on_the_way(prover, tmp_path):
+    flags = [*RL.split(), "--overlap", "--mismatch-cap", 2, "--iterations", 10_000, "--out", tmp_path]
+    flags += ["--vllm-servers", 1, "--vllm-python", PYTHON, f"--vllm-arguments={ARGUMENTS}"]
+    with running(toy.start("train", "plpo", *prover, *flags, prefix=offline.PREFIX, **CPU)) as process:
+        more_iterations(process, tmp_path, 4)
+        family = descendants(process.pid)
+        assert offline.listening(process.pid) == {"127.0.0.1"}
+        (engine,) = descendants(process.pid, "EngineCore")
+        engine.parent().kill()
+        more_iterations(process, tmp_path, 10)
+        assert offline.attempts_to_leave(process.pid) == 0
+        family += descendants(process.pid)
+        process.terminate()
+        assert process.wait() == 143
+        assert process.stderr.read().count("Reviving vLLM") == 1
+    assert_all_end(family)
+    done = len(read_rows(tmp_path / "metrics.jsonl"))
+    assert (tmp_path / "checkpoints" / str(done)).is_dir()
+    rewards = [row["reward"] for row in assert_whole(tmp_path, done)]
+    assert np.mean(rewards[-4:]) > np.mean(rewards[:2]) + 0.1
+    assert not (tmp_path / "vllm" / "weights").exists()
+
+
+@offline.needed
+def test_an_interpreter_without_vllm_stops_the_run_with_its_log(prover, tmp_path):
+    """The task's module imports Ray before the product does."""
+    flags = ["--task", "tests.plpo_jax.cli.test_vllm:Anything", "--vllm-servers", 1, "--out", tmp_path]
+    with running(toy.start("eval", *prover, *flags, prefix=offline.PREFIX)) as process:
+        errors = process.communicate(timeout=300)[1]
+    assert process.returncode == 1
+    assert "No module named 'vllm'" in errors and "Traceback" not in errors
+
+
+class Anything(toy.Letters):
+    def __init__(self, problems):
+        pass
+
+
+@pytest.fixture(scope="module")
+def server(prover, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server") / "model"
+    assert cli.main(["export", prover[1], "--for-vllm", "--out", str(folder)]) == 0
+    # Defaults that would apply to any field that a request left out.
+    defaults = '--override-generation-config \'{"top_k": 1, "top_p": 0.1, "repetition_penalty": 2.0}\''
+    settings, export = VllmSettings(vllm_arguments=f"{ARGUMENTS} {defaults}"), Export(folder, "float32", 64)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [*launched.TETHER, *launched.command(str(Path(PYTHON).absolute()), export, port, settings)]
+    env = os.environ | launched.ENVIRONMENT | CPU
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, start_new_session=True) as process:
+        url = f"http://127.0.0.1:{port}"
+        Attached(url, 600).revive(export, lambda: process.poll() is None or pytest.fail("vLLM ended"))
+        yield SimpleNamespace(url=url, process=psutil.Process(process.pid))
+
+
+@pytest.fixture
+def served(prover, server, tmp_path):
+    model = trained.open_model(prover[1])
+    limits = Limits(max_prompt_tokens=48, max_response_tokens=3)
+    policy = make_policy(model.config, limits, Devices(), temperature=2.0, vocabulary=model.tokenizer.size)
+    with Vllm(VllmSettings(vllm_urls=(server.url,))).serve(policy, model.tokenizer, tmp_path, 64) as fleet:
+        yield fleet, model.load(policy.mesh)
+
+
+def test_samples_follow_the_whole_policy_and_their_seeds(served):
+    fleet, params = served
+    prompt, sampler, policy = (5, 6, 7), VllmSampler(fleet, 16), fleet.policy
+    groups = {group.prompt: group for group in sampler.sample(params, [prompt] * 9, [*range(8), 0])}
+    assert groups[8].responses == groups[0].responses
+    assert groups[1].responses[:-1] != groups[0].responses[1:]  # as they would be with seeds one apart
+    assert len(set(groups[0].responses)) > 1
+    logits = policy.decoder.apply({"params": params}, np.array([prompt]))[0, -1, : policy.vocabulary]
+    expected = jax.nn.log_softmax(logits / policy.temperature)
+    for group in groups.values():
+        first = [response[0] for response in group.responses]
+        np.testing.assert_allclose([logp[0] for logp in group.logp], expected[np.array(first)], atol=SAME)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [(1.003, "left its log-probs as they were"), (2, "--vllm-tolerance")]
+)
+def test_a_reload_that_reports_success_and_does_nothing_is_caught(served, monkeypatch, change, cause):
+    fleet, params = served
+    fleet.sync(params, (5, 6, 7))
+    post = Attached.post
+    monkeypatch.setattr(
+        Attached, "post", lambda s, path, body: None if "rpc" in path else post(s, path, body)
+    )
+    with pytest.raises(RunStopped, match=cause):
+        fleet.sync(params | {"final_norm": params["final_norm"] * change}, ())
+
+
+def test_a_server_is_put_right_after_a_change_from_outside_and_after_a_fault_while_it_is_busy(
+    served, monkeypatch
+):
+    fleet, params = served
+    sampler, post, calls = VllmSampler(fleet, 4), Attached.post, itertools.count()
+
+    def responses():
+        groups = sorted(sampler.sample(params, [(5, 6, 7)] * 32, range(32)), key=lambda group: group.prompt)
+        return [group.responses for group in groups]
+
+    def failing_once(server, path, body):
+        if "seed" in body and next(calls) == 8:
+            raise ServerFault("injected")
+        return post(server, path, body)
+
+    expected = responses()
+    outsider = Publisher(
+        fleet.policy, fleet.publisher._tokenizer, fleet.publisher._export.folder.with_name("other")
+    )
+    Engine(fleet.engines[0].server, 0.1).load(
+        outsider.publish(params | {"final_norm": -params["final_norm"]}, (5,))
+    )
+    monkeypatch.setattr(Attached, "post", failing_once)
+    assert responses() == expected
+    assert next(calls) == 33
+
+
+def test_eval_refines_on_the_server(prover, server, capsys):
+    assert cli.main(["eval", *prover, "--vllm-urls", server.url, "--samples", "2", "--rounds", "2"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert 0.2 < summary["pass_at_1"] < 0.8
+    assert summary["refinement"] >= summary["pass_at_1"]
+
+
+def test_a_hung_request_is_repeated_and_a_server_that_stays_away_stops_a_run_that_resumes(
+    prover, server, tmp_path
+):
+    flags = ["train", "plpo", *prover, *RL.split(), "--out", tmp_path, "--checkpoint-every", 2, "--overlap"]
+    flags += ["--vllm-urls", server.url, "--vllm-seconds", 8]
+    try:
+        with running(toy.start(*flags, "--iterations", 10_000)) as process:
+            more_iterations(process, tmp_path, 3)
+            server.process.suspend()
+            assert any("got no reply" in line for line in process.stderr)
+            server.process.resume()
+            more_iterations(process, tmp_path, 3)
+            server.process.suspend()
+            assert process.wait() == 1
+            assert "did not answer in 8 s" in process.stderr.read().splitlines()[-1]
+    finally:
+        server.process.resume()
+    iterations = len(read_rows(tmp_path / "metrics.jsonl")) + 2
+    assert cli.main(list(map(str, [*flags, "--iterations", iterations]))) == 0
+    assert_whole(tmp_path, iterations)
