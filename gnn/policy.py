@@ -14,6 +14,7 @@ from gnn.graphs import Graph, encode
 from gnn.network import Network, Variables, initialise
 from gnn.settings import Shape
 from plpo_jax.runs.folder import read_manifest
+from plpo_jax.runs.identity import older_values, stored_settings
 from vampire_bridge.rules import State
 
 
@@ -37,6 +38,6 @@ class LearnedPolicy:
 
 def open_policy(run: Path) -> LearnedPolicy:
     """The network of a training run's best epoch, or of an online run's last iteration."""
-    experiment = read_manifest(run)["experiment"]
+    experiment = stored_settings(read_manifest(run), older_values(Shape))
     shape = Shape(**{setting.name: experiment[setting.name] for setting in fields(Shape)})
     return LearnedPolicy(shape, checkpoints.restore_best(run, jax.eval_shape(lambda: initialise(shape, 0))))

@@ -1,7 +1,8 @@
 """Settings. Each field is a command-line flag, and defaults to the ProofAug+ paper's value if it gives one.
 
 A field declared with `placement` only says where, how fast or for how long a run goes, and may change on
-resume. Every other field defines the experiment.
+resume. Every other field defines the experiment. A stored run that lacks a field has its default, unless
+the field is declared with `added`.
 """
 
 import math
@@ -15,6 +16,11 @@ from plpo_jax.errors import UsageError, require
 
 def placement(default: Any) -> Any:
     return field(default=default, metadata={"placement": True})
+
+
+def added(default: Any, *, older: Any) -> Any:
+    """A field whose `default` is not how runs behaved before it existed. A run that lacks it has `older`."""
+    return field(default=default, metadata={"older": older})
 
 
 class Numbers:

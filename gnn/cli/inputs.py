@@ -2,25 +2,25 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from gnn.settings import Shape
 from plpo_jax import progress
 from plpo_jax.cluster.connection import connect
 from plpo_jax.errors import require
+from plpo_jax.runs import identity
+from plpo_jax.runs.identity import Description
 from plpo_jax.settings import RaySettings
 from vampire_bridge.clauses import ClauseSet
 from vampire_bridge.errors import Unsupported
 from vampire_bridge.pool import ProverPool
 from vampire_bridge.problems import Problem, find_problems, read_problem
 from vampire_bridge.rules import Policy, Rules, uniform
-from vampire_bridge.settings import Caps, ProverSettings
-
-if TYPE_CHECKING:
-    from plpo_jax.runs.identity import Description
+from vampire_bridge.settings import Caps, Episode, ProverSettings
 
 log = logging.getLogger(__name__)
 
@@ -51,18 +51,14 @@ class Proving:
         ):
             yield Rules(pool, self.caps)
 
-    def describe(self, rules: Rules, *settings: Any, **inputs: Path | None) -> "Description":
+    def describe(self, rules: Rules, *settings: Any, **inputs: Path | None) -> Description:
         """Records what `auto` came to, so that a resume never mixes provers or measures of effort."""
-        from plpo_jax.runs import identity
-
         description, prover = (
             identity.describe(self.provers, self.caps, *settings, **inputs),
             rules.pool.prover,
         )
-        description.experiment.update(
-            prover=prover.dialect.name, prover_version=prover.version, effort=prover.meter.name
-        )
-        return description
+        found = {"prover": prover.dialect.name, "prover_version": prover.version, "effort": prover.meter.name}
+        return inherit(description, found, found)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,13 +103,27 @@ class Comparing(Playing):
 
 
 def read_experiment(run: Path, *kinds: str) -> dict[str, Any]:
+    """The settings of a stored run of one of these kinds, with the older value of each that it lacks."""
     from plpo_jax.runs.folder import read_manifest
 
     manifest = read_manifest(run)
     require(
         manifest["kind"] in kinds, f"{run} is a run of `plpo {manifest['kind']}`, not of `plpo {kinds[0]}`"
     )
-    return manifest["experiment"]
+    return identity.stored_settings(manifest, _older_values())
+
+
+def inherit(description: Description, source: Mapping[str, Any], names: Iterable[str]) -> Description:
+    """A copy with these settings of another run, or of the prover that was found."""
+    older = _older_values()
+    for name in names:
+        description = description.including(name, source[name], older=older[name])
+    return description
+
+
+def _older_values() -> dict[str, Any]:
+    """Of every setting that one lemma run takes from another."""
+    return identity.older_values(ProverSettings, Caps, Episode, Shape) | {"prover_version": identity.UNKNOWN}
 
 
 def load(sources: Sequence[Path], rules: Rules) -> list[Loaded]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import tyro
 
-from gnn.cli.inputs import INHERITED, ONLINE, TRAINED_ON, Proving, read_experiment
+from gnn.cli.inputs import INHERITED, ONLINE, TRAINED_ON, Proving, inherit, read_experiment
 from gnn.settings import Online, Shape, Training
 from plpo_jax.errors import require
 from vampire_bridge.dataset import TREES, Searched, read_dataset
@@ -75,9 +75,7 @@ def execute(options: Options) -> dict[str, Any]:
     from plpo_jax.runs import folder, identity, records
 
     description = identity.describe(options.shape, options.training, data=options.data / TREES)
-    description.experiment.update(
-        {name: collected[name] for name in (*INHERITED, "prover_version", "effort")}
-    )
+    description = inherit(description, collected, (*INHERITED, "prover_version", "effort"))
     with folder.claim(options.out, "lemmas train", description):
         records.write_json(options.out / TRAINED_ON, {one.digest: one.problem for one in dataset})
         rows = train(dataset, options.out, options.shape, options.training)
@@ -108,9 +106,8 @@ def _fine_tune(
         ]
         changed = identity.differences(*measured)
         require(not changed, f"the unaided efforts in {options.data} would not compare: {'; '.join(changed)}")
-        description.experiment.update(
-            {setting.name: offline[setting.name] for setting in fields(Shape)}, seed=seed
-        )
+        description = inherit(description, offline, (setting.name for setting in fields(Shape)))
+        description = description.including("seed", seed, older=0)
         start, seen = open_policy(policy), json.loads((policy / TRAINED_ON).read_bytes())
         with folder.claim(options.out, ONLINE, description):
             records.write_json(options.out / TRAINED_ON, seen | {one.digest: one.problem for one in dataset})

@@ -102,8 +102,7 @@ class TaskInputs(Inputs):
 
         groups = *settings, self.prompting, self.lean, self.cluster, self.serving
         description = identity.describe(*groups, model=self.model, problems=self.problems, **inputs)
-        description.experiment["task"] = self.task
-        return description
+        return description.including("task", self.task, older=None)
 
     def _own_task(self, name: str) -> Task:
         kind = plugins.load(name, "--task")

@@ -43,6 +43,8 @@ def execute(options: Options) -> dict[str, Any]:
     description = identity.describe(
         options.tuning, options.prompting, model=options.model, problems=options.problems
     )
-    description.experiment["examples"] = sorted(options.examples)
+    description = description.including(
+        "examples", sorted(options.examples), older=["proofs", "refinements", "traces"]
+    )
     rows = fine_tune(model, pairs, options.out, options.tuning, description)
     return min(rows, key=lambda row: row["validation_loss"]) if options.tuning.schedule.holdout else rows[-1]

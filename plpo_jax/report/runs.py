@@ -2,16 +2,16 @@
 
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 
 from plpo_jax.errors import require
 from plpo_jax.evaluation.summary import summarise
-from plpo_jax.runs import folder
+from plpo_jax.runs import folder, identity
 from plpo_jax.runs.records import Row, read_rows
-from plpo_jax.settings import Attempts
+from plpo_jax.settings import Attempts, EvalSettings
 
 DEPTH = 3
 """How far below a given folder a run may be."""
@@ -22,6 +22,8 @@ class Run:
     path: Path
     name: str
     manifest: Row
+    older: Mapping[str, Row] = field(default_factory=dict)
+    """By kind of run, the value of each setting in a run that lacks it."""
 
     @property
     def kind(self) -> str:
@@ -30,14 +32,17 @@ class Run:
     @cached_property
     def settings(self) -> Row:
         """The experiment's. An input that a pipeline made from its seed is known by its name there."""
-        settings, parent = dict(self.manifest["experiment"]), self.path.parent
+        settings, parent = self._completed(self.manifest), self.path.parent
         if (parent / folder.MANIFEST).exists():
             for name, source in self.manifest["placement"].items():
                 if name in settings and isinstance(source, str) and Path(source).parent.name == parent.name:
                     settings[name] = Path(source).name
-            pipeline = folder.read_manifest(parent)["experiment"]
+            pipeline = self._completed(folder.read_manifest(parent))
             settings |= {f"pipeline {name}": value for name, value in pipeline.items() if name != "seed"}
         return settings
+
+    def _completed(self, manifest: Row) -> Row:
+        return identity.stored_settings(manifest, self.older.get(manifest["kind"], {}))
 
     @cached_property
     def metrics(self) -> list[Row]:
@@ -60,15 +65,15 @@ class Run:
             return json.loads((self.path / "summary.json").read_bytes())
         if not self.groups:
             return {}
-        attempts = Attempts(
-            **{f.name: self.settings[f.name] for f in fields(Attempts) if f.name in self.settings}
-        )
-        return summarise(self.groups, attempts, repair=self.settings["repair"])
+        settings = identity.older_values(EvalSettings) | self.settings
+        attempts = Attempts(**{setting.name: settings[setting.name] for setting in fields(Attempts)})
+        return summarise(self.groups, attempts, repair=settings["repair"])
 
     @property
     def progress(self) -> str:
         if self.kind in ("train", "lemmas train --online"):
-            return f"{len(self.metrics)} of {self.manifest['placement']['iterations']} iterations"
+            planned = self.manifest["placement"].get("iterations")
+            return f"{len(self.metrics)}{f' of {planned}' if planned else ''} iterations"
         if self.kind in ("sft", "lemmas train"):
             return f"{len(self.metrics)} epochs"
         if self.kind == "lemmas collect":
@@ -107,10 +112,10 @@ def find(folders: Sequence[Path]) -> list[Series]:
         paths |= dict.fromkeys(sorted(file.parent.resolve() for file in found))
 
     root, series = Path(os.path.commonpath(list(paths))), list[list[Run]]()
+    older = _older_values(paths)
     for path in paths:
-        run = Run(
-            path, path.name if path == root else str(path.relative_to(root)), folder.read_manifest(path)
-        )
+        name = path.name if path == root else str(path.relative_to(root))
+        run = Run(path, name, folder.read_manifest(path), older)
         if siblings := next((runs for runs in series if _another_seed(run, runs)), None):
             siblings.append(run)
         else:
@@ -118,6 +123,20 @@ def find(folders: Sequence[Path]) -> list[Series]:
     return [Series(runs) for runs in series]
 
 
+def _older_values(runs: Iterable[Path]) -> dict[str, Row]:
+    """A run that has a setting records its value in one that lacks it, so the report needs no settings class."""
+    older: dict[str, Row] = {}
+    for path in dict.fromkeys(path for run in runs for path in (run.parent, run)):
+        if (path / folder.MANIFEST).exists():
+            manifest = folder.read_manifest(path)
+            older.setdefault(manifest["kind"], {}).update(manifest.get("older", {}))
+    return older
+
+
 def _another_seed(run: Run, others: Sequence[Run]) -> bool:
-    same = run.kind == others[0].kind and run.settings | {"seed": None} == others[0].settings | {"seed": None}
-    return same and all(run.settings.get("seed") != other.settings.get("seed") for other in others)
+    return all(
+        run.kind == other.kind
+        and run.settings.get("seed") != other.settings.get("seed")
+        and not identity.differences(run.settings | {"seed": None}, other.settings | {"seed": None})
+        for other in others
+    )

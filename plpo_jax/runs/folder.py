@@ -10,7 +10,7 @@ from typing import Any
 from plpo_jax import hosts
 from plpo_jax.errors import UsageError, require
 from plpo_jax.runs import records
-from plpo_jax.runs.identity import Description, differences
+from plpo_jax.runs.identity import Description, differences, stored_settings
 
 VERSION = 1
 MANIFEST = "run.json"
@@ -51,7 +51,7 @@ def check(folder: Path, kind: str, description: Description) -> None:
         return
     stored = read_manifest(folder)
     require(stored["kind"] == kind, f"{folder} holds a run of `plpo {stored['kind']}`; choose another --out")
-    changed = differences(stored["experiment"], description.experiment)
+    changed = differences(stored_settings(stored, description.older), description.experiment)
     require(not changed, f"{folder} holds a different experiment: {'; '.join(changed)}. Choose another --out")
 
 
@@ -68,7 +68,8 @@ def claim(folder: Path, kind: str, description: Description) -> Iterator[None]:
             except BlockingIOError:
                 raise UsageError(f"another process is writing to {folder}") from None
             check(folder, kind, description)  # another run may have come and gone before the lock
-            records.write_json(folder / MANIFEST, {"version": VERSION, "kind": kind, **description._asdict()})
+            manifest = {"version": VERSION, "kind": kind, **description._asdict(), "older": description.older}
+            records.write_json(folder / MANIFEST, manifest)
 
         hosts.on_leader(lock_and_record)
         yield

@@ -15,6 +15,7 @@ from plpo_jax.models.hugging_face import Model
 from plpo_jax.runs import folder as run_folder
 from plpo_jax.runs import identity
 from plpo_jax.runs.store import Store, saved_in
+from plpo_jax.settings import Optimiser
 
 DESCRIPTION = "description"
 
@@ -43,7 +44,8 @@ def open_run(folder: Path, iteration: int | None = None) -> Model:
     require(saved, f"{folder} has no checkpoint")
     require(iteration in (None, *saved), f"{folder} has no checkpoint {iteration}; it has {saved}")
     config = hugging_face.read_config(folder / DESCRIPTION)
-    rank = manifest["experiment"]["lora_rank"]
+    settings = identity.stored_settings(manifest, identity.older_values(Optimiser))
+    rank = settings["lora_rank"]
     base = _open_base(folder, manifest) if rank else None
 
     def read_weights(shardings: weights.Params, dtype: Any) -> weights.Params:
@@ -55,16 +57,15 @@ def open_run(folder: Path, iteration: int | None = None) -> Model:
         with closing(Store(folder / "checkpoints")) as checkpoints:
             params = checkpoints.read(iteration or saved[-1], "weights", target)
         if base:
-            params = lora.merge(
-                base.read_weights(shardings, jnp.float32), params, manifest["experiment"]["lora_scale"]
-            )
+            params = lora.merge(base.read_weights(shardings, jnp.float32), params, settings["lora_scale"])
         return jax.device_put(optax.tree.cast(params, dtype), shardings)
 
     return Model(config, hugging_face.read_tokenizer(folder / DESCRIPTION), read_weights)
 
 
 def _open_base(folder: Path, manifest: dict[str, Any]) -> Model:
-    name = manifest["placement"]["model"]
+    name = manifest["placement"].get("model")
+    require(name, f"{folder} holds adapters, and its {run_folder.MANIFEST} does not name their model")
     if identity.describe(model=name).experiment["model"] != manifest["experiment"]["model"]:
         raise UsageError(
             f"{folder} holds adapters for the model at {name}, which has moved or changed. Put it back, or run "

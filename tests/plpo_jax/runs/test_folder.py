@@ -1,10 +1,11 @@
 import json
+from dataclasses import dataclass, field
 
 import pytest
 
 from plpo_jax.errors import UsageError
 from plpo_jax.runs import folder, identity
-from plpo_jax.settings import Devices, Schedule, TrainSettings
+from plpo_jax.settings import Devices, Schedule, TrainSettings, added, placement
 
 
 def claim(out, *groups, kind="train", **inputs):
@@ -52,3 +53,68 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"version": 99}))
     with pytest.raises(UsageError, match="format 99"):
         claim(tmp_path)
+
+
+@dataclass(frozen=True)
+class Before:
+    rate: float = 0.1
+    moved: int = placement(1)
+
+
+@dataclass(frozen=True)
+class Nested:
+    sizes: tuple[int, ...] = field(default_factory=lambda: (1, 2))
+    careful: bool = added(True, older=False)
+
+
+@dataclass(frozen=True)
+class After(Before):
+    moved: int = 1
+    turns: int = 1
+    nested: Nested = Nested(careful=False)
+
+
+@pytest.mark.parametrize(
+    ("changed", "named"),
+    [
+        ({"turns": 2}, "--turns was 1 and is now 2"),
+        ({"nested": Nested()}, "--careful was False and is now True"),
+        ({"moved": 1}, "--moved was 5 and is now 1"),
+    ],
+)
+def test_a_setting_that_a_run_lacks_has_its_older_value(tmp_path, changed, named):
+    claim(tmp_path, Before(moved=5))
+    with pytest.raises(UsageError, match=f"experiment: {named}\\. Choose"):
+        claim(tmp_path, After(**{"moved": 5} | changed))
+    with pytest.raises(UsageError, match="--extra was None"):
+        claim(tmp_path, After(moved=5), extra="a/name")
+    assert claim(tmp_path, After(moved=5), extra=None)["experiment"]["sizes"] == [1, 2]
+
+
+def test_the_older_values_of_a_class_are_those_of_its_descriptions():
+    expected = {"rate": 0.1, "moved": 1, "turns": 1, "sizes": [1, 2], "careful": False}
+    assert identity.older_values(After) == identity.describe(After(turns=3)).older == expected
+
+
+def test_a_setting_that_is_no_field_declares_its_older_value(tmp_path):
+    def resume(kinds, version):
+        description = identity.describe().including("kinds", kinds, older=("a",))
+        with folder.claim(
+            tmp_path, "train", description.including("version", version, older=identity.UNKNOWN)
+        ):
+            pass
+
+    claim(tmp_path)
+    with pytest.raises(UsageError, match=r"experiment: --kinds was \['a'\] and is now \['b'\]\. Choose"):
+        resume(["b"], "1")
+    resume(["a"], "1")
+    with pytest.raises(UsageError, match="--version was '1' and is now '2'"):
+        resume(["a"], "2")
+
+
+def test_a_description_is_still_a_pair_of_dictionaries(tmp_path):
+    experiment, placed = identity.describe(Before())
+    assert (experiment, placed) == ({"rate": 0.1}, {"moved": 1})
+    with folder.claim(tmp_path, "train", identity.Description(dict(experiment), placed)):
+        pass
+    assert claim(tmp_path, Before())["experiment"] == experiment
