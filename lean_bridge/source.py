@@ -5,13 +5,17 @@ from typing import NamedTuple
 
 from lean_bridge.lexing import mask
 
+_MODIFIERS = r"private|protected|public|meta|noncomputable|partial|unsafe|nonrec|local|scoped"
+_SCOPING = r"open|set_option|universe|variable|attribute|include|omit|seal|unseal"
 _COMMAND = re.compile(
-    r"@\[|#\w|(?:import|open|set_option|namespace|section|end|universe|variable|attribute|export|include|omit"
+    rf"@\[|#\w|(?:{_MODIFIERS}|{_SCOPING}|import|namespace|section|end|export"
     r"|theorem|lemma|example|def|abbrev|instance|structure|class|inductive|axiom|opaque|mutual"
-    r"|private|protected|noncomputable|partial|unsafe|nonrec|local|scoped"
+    r"|deriving instance|alias|grind_pattern|unif_hint|d?simproc|add_decl_doc|recommended_spelling"
     r"|notation|infix[lr]?|prefix|postfix|syntax|macro|macro_rules|elab|elab_rules|declare_syntax_cat)(?![\w'.])"
 )
-_ONLY_MODIFIERS = re.compile(r"(?:@\[[^\]]*\]|private|protected|noncomputable|partial|unsafe|nonrec|\s)*")
+_ONLY_MODIFIERS = re.compile(rf"(?:@\[(?:[^\[\]]|\[[^\[\]]*\])*+\]|{_MODIFIERS}|\s)*+")
+_THEOREM = re.compile(rf"{_ONLY_MODIFIERS.pattern}theorem\s")  # At any indentation, as no proof holds one.
+_PREFIX = re.compile(rf"\s*+(?:{_SCOPING})(?![\w'.]).*?(?<![\w'.])in(?![\w'.])", re.DOTALL)
 _TOKEN = re.compile(r"<;>|:=|=>|<\|>?|\|[|>]+|::|∃!|\w[\w'.?!]*|\S|\n")
 _BRACKETS = {"(": ")", "[": "]", "{": "}", "⟨": "⟩", "⦃": "⦄"}
 
@@ -26,19 +30,41 @@ class Token(NamedTuple):
 
 
 def commands(code: str) -> list[slice]:
-    """The top-level commands, judged by keyword and indentation. Each has its docstring and modifiers."""
+    """The top-level commands, judged by keyword and indentation.
+
+    Each has its docstring, its modifiers, and prefixes such as `open X in`.
+    """
     masked = mask(code)
-    lines = list(re.finditer(r"^( *)(\S(?:.*\S)?)", masked, re.MULTILINE))
+    lines = list(re.finditer(r"^ *(\S(?:.*\S)?)", masked, re.MULTILINE))
     spans: list[slice] = []
     for line in lines:
-        begins = len(line[1]) <= len(lines[0][1]) and _COMMAND.match(line[2])
-        if spans and (not begins or _ONLY_MODIFIERS.fullmatch(masked[spans[-1]])):
+        begins = _indent(code, line) <= _indent(code, lines[0]) and _COMMAND.match(line[1])
+        if spans and (not (begins or _THEOREM.match(line[1])) or _is_preamble(masked, spans[-1])):
             spans[-1] = slice(spans[-1].start, line.end())
         else:
-            docstring = code.find("/--", spans[-1].stop if spans else 0, line.start(2))
+            docstring = code.find("/--", spans[-1].stop if spans else 0, line.start(1))
             is_docstring = docstring >= 0 and not code[code.rfind("\n", 0, docstring) + 1 : docstring].strip()
-            spans.append(slice(docstring if is_docstring else line.start(2), line.end()))
+            spans.append(slice(docstring if is_docstring else line.start(1), line.end()))
     return spans
+
+
+def prefix_ends(masked: str, command: slice) -> list[int]:
+    """Where each prefix of a command, such as `open X in`, ends."""
+    ends = [command.start]
+    while prefix := _PREFIX.match(masked, ends[-1], command.stop):
+        ends.append(prefix.end())
+    return ends[1:]
+
+
+def _is_preamble(masked: str, span: slice) -> bool:
+    start = max(prefix_ends(masked, span), default=span.start)
+    return bool(_ONLY_MODIFIERS.fullmatch(masked, start, span.stop))
+
+
+def _indent(code: str, line: re.Match[str]) -> int:
+    """Measured in the code itself, where a docstring may open the line."""
+    lead = code[line.start() : line.start(1)]
+    return len(lead) - len(lead.lstrip(" "))
 
 
 def tokens(masked: str, span: slice) -> list[Token]:
