@@ -14,7 +14,7 @@ from lean_bridge.verdict import Reason, Verdict
 DEFAULT_TACTICS = (
     *("simp", "simp_all", "bound", "omega", "norm_cast", "ring", "nlinarith"),
     "field_simp [*] at * <;> try nlinarith",
-    "grind",
+    *("grind", "aesop"),
 )
 
 _MARK = "plpo-probe"

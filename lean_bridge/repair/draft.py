@@ -1,10 +1,13 @@
 """A proof with some of its blocks cut short, and the text that results."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lean_bridge.outline import Block, Step
 from lean_bridge.repair import automation
+
+_SEQUEL = re.compile(r"[ \t]*(;|<;>|\|)")
 
 
 @dataclass(eq=False)
@@ -34,12 +37,14 @@ class Draft:
     commands: list[Step]
     cuts: dict[Block, Cut] = field(default_factory=dict)
     dropped: list[Step] = field(default_factory=list)
-    """Helpers and other commands that were given up."""
+    """Helpers, other commands and parts of commands that were given up. They do not overlap."""
 
     def live_cuts(self) -> list[Cut]:
         """In the text's order, without those whose blocks another cut has removed."""
-        kept = [command for command in self.commands if command not in self.dropped]
-        return list(self._cuts_in(kept))
+        return [cut for cut in self._cuts_in(self.commands) if not self.is_dropped(cut.block.head)]
+
+    def is_dropped(self, offset: int) -> bool:
+        return any(step.start <= offset <= step.end for step in self.dropped)
 
     def render(self, code: str, probes: dict[Cut, list[str]]) -> list[Piece]:
         """An unfinished cut tries its tactics in `probes`, or is admitted if it has none there."""
@@ -84,13 +89,24 @@ def _edit(code: str, cut: Cut, tactics: list[str] | None) -> tuple[int, int, lis
         added = [Piece("all_goals sorry", cut)]
 
     if cut.keep == 0:
-        opener = ("" if block.steps else " ") + ("by " if block.is_term else "")
-        return block.start, block.end, [Piece(opener, cut), *(added or [Piece("skip", cut)])]
+        opener = " := " if block.lacks_assignment else "" if block.steps else " "
+        added = added or [Piece("skip", cut)]
+        if block.is_term and _would_swallow(code, cut):
+            added = [Piece("(by ", cut), *added, Piece(")", cut)]
+        elif block.is_term:
+            opener += "by "
+        return block.start, block.end, [Piece(opener, cut), *added]
     if added and cut.keep < len(block.steps):
         following = block.steps[cut.keep]
         if not following.chained and code.endswith(separator, 0, following.start):
             return following.start, block.end, added  # The comments above the failed step stay.
     return block.steps[cut.keep - 1].end, block.end, [Piece(separator, cut), *added] if added else []
+
+
+def _would_swallow(code: str, cut: Cut) -> bool:
+    """Whether tactics in place of a term would take the rest of its line for their own."""
+    sequel = _SEQUEL.match(code, cut.block.end)
+    return sequel is not None and (sequel[1] != "|" or "|" in (cut.closing or ""))
 
 
 def _separator(code: str, block: Block) -> str:

@@ -12,7 +12,7 @@ from lean_bridge.repair.draft import text_of
 from lean_bridge.repair.search import Search, Unrepairable
 from lean_bridge.response import find_code, without_header
 from lean_bridge.settings import LeanSettings
-from lean_bridge.verdict import Verdict
+from lean_bridge.verdict import Message, Reason, Verdict
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,14 @@ class Repair:
     """0 if repair failed."""
     tactics: tuple[str, ...] = ()
     """The automation that was inserted, block by block."""
+    reason: Reason = Reason.ERROR
+    """`proved` whenever `repaired`. Otherwise `bad_problem`, `no_code`, or the reason of the attempt's own verdict."""
+    messages: tuple[Message, ...] = ()
+    """Lean's errors in the header or the statement, for a bad problem only."""
+
+    def __post_init__(self) -> None:
+        if self.repaired:
+            object.__setattr__(self, "reason", Reason.PROVED)
 
 
 def repair(
@@ -42,14 +50,17 @@ def repair(
     """`judge(code, seconds)` gives the problem's verdict on code that follows its header."""
     block = find_code(response)
     if block is None:
-        return Repair(False, "", response, 0, 0)
+        # A bad problem comes with no tactics, so only then is Lean worth asking.
+        verdicts = [] if tactics else [judge("", settings.step_seconds)]
+        return _failure(response, 0, Reason.NO_CODE, verdicts)
     code = without_header(block.code, problem.header)
     order = random.Random(seed).sample(tactics, len(tactics))
     search = Search(code, problem.statement, order, _within_limits(judge, settings))
     try:
         search.run()
     except Unrepairable:
-        return Repair(False, "", response, depth(code), 0)
+        reason = search.verdicts[0].reason if search.verdicts else Reason.TIMEOUT
+        return _failure(response, depth(code), reason, search.verdicts)
     proof = text_of(search.draft.render(code, {}))
     spliced = text_of(search.draft.render(block.code, {}))
     return Repair(
@@ -60,6 +71,12 @@ def repair(
         depth_after=depth(proof),
         tactics=tuple(tactic for cut in search.draft.live_cuts() for tactic in cut.used),
     )
+
+
+def _failure(response: str, depth_before: int, reason: Reason, verdicts: list[Verdict]) -> Repair:
+    if verdicts and verdicts[-1].reason == Reason.BAD_PROBLEM:
+        return Repair(False, "", response, depth_before, 0, (), Reason.BAD_PROBLEM, verdicts[-1].errors)
+    return Repair(False, "", response, depth_before, 0, (), reason)
 
 
 def _within_limits(

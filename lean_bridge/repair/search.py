@@ -6,15 +6,17 @@ round finds every block's first failure, and the next tries every tactic at all 
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from lean_bridge import lexing, source
-from lean_bridge.outline import Block, Path, Step, locate, outline
+from lean_bridge.outline import Block, Path, Step, locate, outline, walk
 from lean_bridge.repair import automation
 from lean_bridge.repair.draft import Cut, Draft, Piece, piece_at, text_of
-from lean_bridge.verdict import Reason, Verdict
+from lean_bridge.verdict import Message, Reason, Verdict
 
 # Lean reports no position for a step that admits its goal or brings in an axiom.
-_ADMITS = re.compile(r"(?<![\w.'])(?:sorry|admit|stop|apply\?)(?![\w'])")
+_ADMITS = re.compile(r"(?<![\w.'])(?:sorry|admit|apply\?)(?![\w'])")
+_STOP = re.compile(r"stop(?![\w'.])")  # Only where a tactic begins, as it is a common name too.
 _NATIVE = re.compile(r"(?<![\w.'])(?:native_decide|bv_decide)(?![\w'])|\+native\b")
 _NAME = re.compile(r"\b(?:theorem|lemma)\s+([^\s(\[{⦃:]+)")
 
@@ -26,6 +28,8 @@ class Unrepairable(Exception):
 class Search:
     def __init__(self, code: str, statement: str, tactics: Sequence[str], judge: Callable[[str], Verdict]):
         self.draft = Draft(outline(code))
+        self.verdicts: list[Verdict] = []
+        """One for each round. The first is on the attempt as it was written."""
         self._theorem = _theorem(code, statement, self.draft.commands)
         self._code, self._masked = code, lexing.mask(code)
         self._tactics = tactics
@@ -39,6 +43,7 @@ class Search:
             probes = self._next_probes()
             pieces = self.draft.render(self._code, probes)
             verdict = self._judge(text_of(pieces))
+            self.verdicts.append(verdict)
             if verdict.proved and not probes:
                 return
             if verdict.reason in (Reason.CHANGED_STATEMENT, Reason.BAD_PROBLEM):
@@ -46,7 +51,7 @@ class Search:
             if not verdict.repeatable or verdict.reason == Reason.FLOOD:
                 self._after_overrun(probes)
                 continue
-            progress = first_round and self._cut_at(self._find(_ADMITS))
+            progress = first_round and self._cut_at(sorted([*self._find(_ADMITS), *self._stops()]))
             progress |= verdict.reason == Reason.AXIOM and self._cut_at(self._find(_NATIVE))
             # An open bracket swallows the steps after it, so Lean's error is in the wrong place.
             misplaced = first_round and self._cut_at(source.unclosed_brackets(self._masked))
@@ -64,7 +69,7 @@ class Search:
     def _learn(self, verdict: Verdict, pieces: list[Piece], probes: dict[Cut, list[str]]) -> bool:
         """Changes the draft by what a round showed. False if it showed nothing new."""
         text = text_of(pieces)
-        places = [piece_at(pieces, source.offset_of(text, e.line, e.column)) for e in verdict.errors]
+        places = [piece_at(pieces, _offset_of(error, text)) for error in verdict.errors]
         if verdict.reason == Reason.HEARTBEATS:
             places = places[:1]  # Whatever came after found the heartbeats spent.
         elif verdict.reason not in (Reason.ERROR, Reason.FORBIDDEN):
@@ -104,6 +109,11 @@ class Search:
     def _find(self, pattern: re.Pattern[str]) -> list[int]:
         return [match.start() for match in pattern.finditer(self._masked)]
 
+    def _stops(self) -> list[int]:
+        blocks = walk([block for command in self.draft.commands for block in command.blocks])
+        starts = (step.start for block in blocks if not block.is_term for step in block.steps)
+        return [start for start in starts if _STOP.match(self._masked, start)]
+
     def _cut_at(self, offsets: list[int]) -> bool:
         paths = [locate(self.draft.commands, offset) for offset in offsets]
         return sum(self._fail(path) for path in paths if path) > 0
@@ -133,18 +143,39 @@ class Search:
             steps = block.steps[: keep + 1]
             chain_start = max(index for index, step in enumerate(steps) if not step.chained)
             self._cut(block, chain_start if steps[-1].chained else 0)
-        elif around := [step for step in locate(self.draft.commands, block.head) if step[0] is not block]:
+        elif around := self._around(block):
             self._fail(around)
         elif not self._drop_command(block.head):
             raise Unrepairable
 
+    def _around(self, block: Block) -> Path:
+        return list(takewhile(lambda step: step[0] is not block, locate(self.draft.commands, block.head)))
+
     def _drop_command(self, offset: int) -> bool:
-        """Gives up the command at an offset, unless it is the theorem. Steps that use it will fail."""
-        for command in self.draft.commands:
-            if command.start <= offset <= command.end and command not in (self._theorem, *self.draft.dropped):
-                self.draft.dropped.append(command)
-                return True
+        """Gives up the command at an offset. Steps that use it will fail.
+
+        Of the theorem, only what follows its proof can go: its termination hints and `where` helpers.
+        """
+        commands = self.draft.commands
+        for index, command in enumerate(commands):
+            if not command.start <= offset <= command.end or self.draft.is_dropped(offset):
+                continue
+            if command is self._theorem:
+                return self._drop_ending(command, offset)
+            # Left behind, its `open X in` would apply to the next command. A prefix itself can go alone.
+            first, is_prefix = index, any(following.chained for following in commands[index + 1 : index + 2])
+            while commands[first].chained and not is_prefix:
+                first -= 1
+            self.draft.dropped += [c for c in commands[first : index + 1] if c not in self.draft.dropped]
+            return True
         return False
+
+    def _drop_ending(self, theorem: Step, offset: int) -> bool:
+        ending = self._masked[theorem.blocks[0].end : theorem.end].lstrip()
+        if not ending or offset < theorem.end - len(ending):
+            return False
+        self.draft.dropped.append(Step(theorem.end - len(ending), theorem.end))
+        return True
 
     def _after_overrun(self, probes: dict[Cut, list[str]]) -> None:
         """Lean was stopped, and cannot say where. Trying one tactic a round finds the one at fault."""
@@ -166,12 +197,19 @@ class Search:
         """The last resort: automation alone, on the theorem alone."""
         if self._theorem is None:
             raise Unrepairable
-        helpers = [c for c in self.draft.commands if c.blocks and c is not self._theorem]
-        self.draft.dropped += [helper for helper in helpers if helper not in self.draft.dropped]
+        for command in self.draft.commands:
+            if command.blocks:
+                self._drop_command(command.end)
         root = self._theorem.blocks[0]
         if not self._fail([(root, 0)]):
             cut = self.draft.cuts[root]
             self._rule_out(cut, cut.used or cut.untried)
+
+
+def _offset_of(error: Message, text: str) -> int:
+    offset = source.offset_of(text, error.line, error.column)
+    # Lean reports a missing equation at the first one, which is not at fault.
+    return offset - (error.text.lower().startswith("missing cases") and text.startswith("|", offset))
 
 
 def _theorem(code: str, statement: str, commands: list[Step]) -> Step | None:

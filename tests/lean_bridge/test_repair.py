@@ -1,17 +1,23 @@
 """ProofAug on real Lean."""
 
+import json
 import logging
+import os
 import random
-from dataclasses import replace
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import pytest
 
 from experiments.benchmarks.repairs import damage
 from lean_bridge.errors import BadInput
 from lean_bridge.generator import generate
+from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
-from lean_bridge.repair import Repair, automation, repair
+from lean_bridge.repair import Repair, automation
 from lean_bridge.settings import LeanSettings
+from lean_bridge.verdict import Reason
+from tests.lean_bridge.repairing import repair_with
 from tests.lean_bridge.samples import (
     SUCCESSOR,
     TOTAL,
@@ -117,17 +123,6 @@ SHAPES = {
 }
 
 
-def repair_with(lean, problem, response, tactics=("omega",), runs=None) -> Repair:
-    """Repair with other tactics on a pool that is warm already. `runs` gains each text run."""
-
-    def judge(code, seconds):
-        if runs is not None:
-            runs.append(code)
-        return lean.verify(problem, fenced(code))
-
-    return repair(problem, response, judge=judge, tactics=tactics, settings=LeanSettings(), seed=0)
-
-
 @pytest.mark.parametrize("case", read_cases("repair_cases.jsonl"), ids=lambda case: case["id"])
 def test_repair_case(lean, case):
     result = lean.repair(problem_of(case), case["response"])
@@ -190,19 +185,37 @@ def test_a_valid_proof_comes_back_unchanged(lean):
 
 
 @pytest.mark.parametrize(
-    ("problem", "response", "depth"),
+    ("problem", "response", "depth", "reason"),
     [
-        (SUCCESSOR, "No idea.", 0),
-        (SUCCESSOR, fenced("omega"), 0),
-        (SUCCESSOR, fenced("-- nothing"), 0),
-        (SUCCESSOR, fenced("theorem demo : 1 < 2 := by\n  rfl"), 1),
-        (SUCCESSOR, fenced("theorem demo (a b : Nat) (h : a < b) : a + ≤ b := by\n  omega"), 1),
-        (replace(SUCCESSOR, header="def broken : Nat := true\n"), answer(SUCCESSOR, "rfl"), 1),
+        (SUCCESSOR, "No idea.", 0, "no_code"),
+        (SUCCESSOR, fenced("omega"), 0, "error"),
+        (SUCCESSOR, fenced("-- nothing"), 0, "error"),
+        (SUCCESSOR, fenced("theorem demo : 1 < 2 := by\n  decide"), 1, "changed_statement"),
+        (SUCCESSOR, fenced("theorem demo : 1 < 2 := by\n  rfl"), 1, "error"),
+        (SUCCESSOR, fenced("theorem demo (a b : Nat) (h : a < b) : a + ≤ b := by\n  omega"), 1, "error"),
+        (TOTAL, answer(TOTAL, "sorry"), 1, "sorry"),
+        (TOTAL, answer(TOTAL, "run_tac pure ()"), 1, "forbidden"),
     ],
-    ids=["no code", "no theorem", "only a comment", "other statement", "broken statement", "bad problem"],
 )
-def test_what_cannot_be_repaired_is_returned_as_it_was(lean, problem, response, depth):
-    assert lean.repair(problem, response) == Repair(False, "", response, depth, 0)
+def test_what_cannot_be_repaired_is_returned_as_it_was(lean, problem, response, depth, reason):
+    assert lean.repair(problem, response) == Repair(False, "", response, depth, 0, reason=reason)
+    assert lean.verify(problem, response).reason == reason
+
+
+@pytest.mark.parametrize("response", [answer(SUCCESSOR, "rfl"), "No idea."], ids=["code", "no code"])
+@pytest.mark.parametrize(
+    "fault",
+    [{"header": "def broken : Nat := Nat.missing\n"}, {"statement": "theorem demo : Nat.missing := by"}],
+)
+def test_a_bad_problem_is_reported_with_leans_errors(lean, fault, response):
+    row = json.loads(json.dumps(asdict(lean.repair(replace(SUCCESSOR, **fault), response))))
+    assert (row["repaired"], row["reason"], row["response"]) == (False, "bad_problem", response)
+    assert "Nat.missing" in row["messages"][0]["text"]
+
+
+def test_a_repair_built_without_a_reason_has_one_that_fits():
+    assert Repair(True, "", "", 1, 1, ()).reason == Reason.PROVED
+    assert Repair(False, "", "", 1, 0).reason == Reason.ERROR
 
 
 def test_the_number_of_runs_does_not_grow_with_tactics_or_holes(lean):
@@ -237,6 +250,21 @@ def test_a_header_can_add_a_default_tactic(lean):
     fact = "theorem total_eq (n : Nat) : total n = 3 * n := by induction n <;> grind [total]\n"
     assert not lean.repair(replace(TOTAL, header=TOTAL.header + fact), attempt).repaired
     assert lean.repair(replace(TOTAL, header=TOTAL.header + fact + bound), attempt).tactics == ("bound",)
+
+
+def test_aesop_is_tried_where_it_is_imported():
+    if not (checkout := os.environ.get("PLPO_TEST_AESOP")):
+        pytest.skip("$PLPO_TEST_AESOP does not name a built checkout of Aesop")
+    # Only Aesop knows these rules.
+    header = "import Aesop\n@[aesop safe constructors]\ninductive Good : Nat → Prop\n"
+    header += "  | zero : Good 0\n  | step {n} : Good n → Good (n + 2)\n"
+    problem = Problem("good", header, "theorem demo : ∀ n, Good (2 * n) := by")
+    code = "theorem demo : ∀ n, Good (2 * n)\n  | 0 => {}\n  | n + 1 => .step (demo n)"
+    with LeanPool(LeanSettings(lean_project=Path(checkout), lean_workers=1)) as pool:
+        result = pool.repair(problem, fenced(code.format("rfl")))
+        assert (result.proof, result.tactics) == (code.format("by aesop"), ("aesop",))
+        assert not pool.repair(problem, answer(problem, "sorry")).repaired
+        assert "aesop" not in automation.available(pool.settings, lambda c: pool.verify(SUCCESSOR, fenced(c)))
 
 
 def test_unknown_tactics_in_the_settings_are_reported(lean_with, caplog):
