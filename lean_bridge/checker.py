@@ -5,10 +5,12 @@ from functools import partial
 
 from lean_bridge import source
 from lean_bridge.cache import Cache
+from lean_bridge.development.open_files import OpenFiles
+from lean_bridge.errors import BadInput
 from lean_bridge.outline import outline, tactic_at
 from lean_bridge.problem import Problem
 from lean_bridge.repair import Repair, automation, repair
-from lean_bridge.response import find_code, without_header
+from lean_bridge.response import defused, find_code, without_header
 from lean_bridge.settings import LeanSettings
 from lean_bridge.supervisor import Supervisor
 from lean_bridge.verdict import Reason, Verdict, rejection
@@ -27,9 +29,11 @@ class Checker:
     supervisor: Supervisor
     settings: LeanSettings
     caches: Caches = field(default_factory=Caches)
+    files: OpenFiles | None = None
+    """The processes for places in files. Without them, only problems with a header can be judged."""
 
     def verify(self, problem: Problem, response: str) -> Verdict:
-        block = find_code(response)
+        block = find_code(defused(response, problem.statement))
         if block is None:
             return rejection(Reason.NO_CODE, "The response has no block of Lean code.")
         code = without_header(block.code, problem.header)
@@ -40,23 +44,31 @@ class Checker:
 
     def repair(self, problem: Problem, response: str, seed: int = 0) -> Repair:
         # Loading comes first, so that a slow import is not charged to the repair's time.
-        loaded = self.supervisor.judge(problem, None, self.settings.proof_seconds)
+        loaded = self._run(problem, None, self.settings.proof_seconds)
         tactics = self._tactics(problem) if loaded.proved else ()
-        judge = partial(self._judge, problem)
+        judge, response = partial(self._judge, problem), defused(response, problem.statement)
         return repair(problem, response, judge=judge, tactics=tactics, settings=self.settings, seed=seed)
 
+    def _run(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
+        if problem.place is None:
+            return self.supervisor.judge(problem, code, seconds)
+        if self.files is None:
+            raise BadInput(f"{problem.id} is a place in a file, and this checker was given no `files`.")
+        return self.files.judge(problem, code, seconds)
+
     def _judge(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
-        key = (problem.header, problem.statement, code)
-        verdict = self.caches.verdicts.get(key) or self.supervisor.judge(problem, code, seconds)
+        key = (problem.header, problem.statement, str(problem.place), code)
+        verdict = self.caches.verdicts.get(key) or self._run(problem, code, seconds)
         if verdict.repeatable:
             self.caches.verdicts.put(key, verdict)
         return verdict
 
     def _tactics(self, problem: Problem) -> tuple[str, ...]:
-        key = (automation.syntax_of(problem.header),)
+        # A file may define a tactic between two of its theorems.
+        key = (automation.syntax_of(problem.header), str(problem.place))
         tactics = self.caches.tactics.get(key)
         if tactics is None:
-            judge = partial(self.supervisor.judge, problem, seconds=self.settings.import_seconds)
+            judge = partial(self._run, problem, seconds=self.settings.import_seconds)
             tactics = automation.available(self.settings, judge)
             self.caches.tactics.put(key, tactics)
         return tactics

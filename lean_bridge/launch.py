@@ -19,11 +19,16 @@ def launcher(settings: LeanSettings) -> Callable[[], Backend]:
     if settings.lean_repl:
         binary = _repl_binary(settings.lean_repl)
         return partial(Repl, binary, _repl_environment(binary, settings.lean_project), settings)
+    return partial(Worker, *worker_and_environment(settings), settings)
+
+
+def worker_and_environment(settings: LeanSettings) -> tuple[Path, dict[str, str]]:
+    """The worker's binary, built if need be, and the variables to run it under."""
     if settings.lean_project:
         env = project.environment(settings.lean_project)
-        return partial(Worker, _worker_for_project(Path(env["LEAN_SYSROOT"])), env, settings)
+        return _worker_for_project(Path(env["LEAN_SYSROOT"])), env
     lean = toolchain.setup()
-    return partial(Worker, lean.worker, toolchain.environment(lean.root), settings)
+    return lean.worker, toolchain.environment(lean.root)
 
 
 def _worker_for_project(root: Path) -> Path:

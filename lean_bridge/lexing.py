@@ -57,6 +57,11 @@ def comment_text(text: str) -> str:
     return text
 
 
+def for_comment(words: str) -> str:
+    """The words, fit to stand in a block comment. Its end inside them would let the rest pass for code."""
+    return re.sub(r"(?<=-)(?=/)|(?<=/)(?=-)", " ", words.strip())
+
+
 def _hidden(text: str, spans: Iterable[tuple[int, int]], hide: Callable[[str], str]) -> str:
     pieces, done = [], 0
     for start, end in spans:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import psutil
 
 from lean_bridge.checker import Caches, Checker
+from lean_bridge.development.open_files import OpenFiles
 from lean_bridge.errors import LeanFailure
 from lean_bridge.launch import launcher
 from lean_bridge.problem import Problem
@@ -25,7 +26,10 @@ class LocalCheckers:
     def __init__(self, settings: LeanSettings):
         self.size = settings.lean_workers or default_size(settings.lean_memory_gb)
         start, caches = launcher(settings), Caches()
-        self._checkers = [Checker(Supervisor(start, settings), settings, caches) for _ in range(self.size)]
+        self._files = OpenFiles(settings, self.size)
+        self._checkers = [
+            Checker(Supervisor(start, settings), settings, caches, self._files) for _ in range(self.size)
+        ]
         self._idle = list(self._checkers)
         self._changed = threading.Condition()
         self._closed = False
@@ -50,6 +54,7 @@ class LocalCheckers:
     def close(self) -> None:
         with self._changed:
             self._closed = True
+            self._files.close()
             for checker in self._checkers:
                 checker.supervisor.interrupt()
             for checker in self._idle:

@@ -14,6 +14,7 @@ OPTIONS = (
     "autoImplicit",
     "relaxedAutoImplicit",
     "tactic.hygienic",
+    "backward",
     "linter",
     "pp",
 )

@@ -1,12 +1,14 @@
 """Verdicts and repairs from a pool of Lean processes, here or on other hosts."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 from lean_bridge.checker import Checker
+from lean_bridge.development.open_files import OpenFiles
 from lean_bridge.launch import launcher
 from lean_bridge.local import LocalCheckers
 from lean_bridge.problem import Problem
@@ -51,14 +53,32 @@ class LeanPool:
 
     def verify_all(self, pairs: Iterable[tuple[Problem, str]]) -> list[Verdict]:
         """The verdicts in order, from all workers at once."""
-        return list(self.map(lambda pair: self.verify(*pair), pairs))
+        return list(self.map(lambda pair: self.verify(*pair), pairs, home=lambda pair: pair[0].home))
 
-    def map(self, job: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
-        """The results in order, from a thread for each worker. A failure drops the jobs that have not begun."""
+    def map(
+        self,
+        job: Callable[[Item], T],
+        items: Iterable[Item],
+        home: Callable[[Item], str | None] | None = None,
+    ) -> Iterator[T]:
+        """The results in order, from a thread for each worker. A failure drops the jobs that have not begun.
+
+        Items with the same `home`, such as a `Problem.home`, run one after another on one thread. So in
+        whatever order a file's problems come, it is opened once, and no thread waits for another's file.
+        """
+        results, lanes = deque[Future[T]](), dict[str | int, deque[tuple[Item, Future[T]]]]()
+        for number, item in enumerate(items):
+            results.append(Future())
+            lanes.setdefault((home and home(item)) or number, deque()).append((item, results[-1]))
         threads = ThreadPoolExecutor(self.size)
         try:
-            yield from threads.map(job, items)
+            for lane in lanes.values():
+                threads.submit(_in_turn, job, lane)
+            while results:
+                yield results.popleft().result()
         finally:
+            for result in results:
+                result.cancel()
             threads.shutdown(wait=False, cancel_futures=True)
 
     def check_problem(self, problem: Problem) -> Verdict:
@@ -80,6 +100,16 @@ class LeanPool:
         self.close()
 
 
+def _in_turn(job: Callable[[Item], T], lane: deque[tuple[Item, Future[T]]]) -> None:
+    while lane:
+        item, result = lane.popleft()
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(job(item))
+            except BaseException as error:
+                result.set_exception(error)
+
+
 def _maker(settings: LeanSettings) -> Callable[[], Checker]:
     """For a process with another working folder."""
     project, repl = (path and path.resolve() for path in (settings.lean_project, settings.lean_repl))
@@ -87,4 +117,4 @@ def _maker(settings: LeanSettings) -> Callable[[], Checker]:
 
 
 def _checker(settings: LeanSettings) -> Checker:
-    return Checker(Supervisor(launcher(settings), settings), settings)
+    return Checker(Supervisor(launcher(settings), settings), settings, files=OpenFiles(settings, 1))

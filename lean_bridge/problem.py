@@ -1,6 +1,26 @@
 """A theorem to prove."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+CORE = "core"
+"""The name of the toolchain's own `Init` and `Std` as a source."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A theorem in a file. A proof of it is judged in Lean's state there."""
+
+    source: str
+    """`core`, or the folder name of the Lake project that `--lean-project` has to locate."""
+    file: str
+    """Relative to the source's root."""
+    digest: str
+    """Of the file's text when the theorem was extracted."""
+    name: str
+    """The theorem's, in full."""
+    line: int
 
 
 @dataclass(frozen=True)
@@ -9,7 +29,7 @@ class Problem:
     header: str
     """Trusted Lean text before the theorem: imports, options, definitions. Empty, or ends with a newline."""
     statement: str
-    """The trusted theorem, up to and including its final `:= by`."""
+    """The trusted theorem, up to and including its final `:= by`. At a place, up to the end of its type."""
     informal: str = ""
     """The problem in words, if known."""
     proof: str = ""
@@ -19,3 +39,18 @@ class Problem:
     """How the reference proof is found, in words."""
     flawed_proof: str = ""
     """A wrong attempt to learn from, as Lean code that holds the whole theorem."""
+    place: Place | None = None
+    """Where it stands in a development. The header is then empty: the file up to there is what Lean sees."""
+    background: tuple[str, ...] = ()
+    """What a prompt may show of that place, the most useful first. Lean never sees it."""
+
+    @property
+    def home(self) -> str | None:
+        """What a worker must have open in order to judge it. Problems that share one belong together."""
+        return f"{self.place.source}/{self.place.file}@{self.place.digest}" if self.place else None
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Problem":
+        """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
+        place, background = values.get("place"), tuple(values.get("background", ()))
+        return cls(**{**values, "place": place and Place(**place), "background": background})

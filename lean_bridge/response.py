@@ -31,6 +31,11 @@ def fenced(code: str) -> str:
     return f"```lean4\n{code}\n```"
 
 
+def defused(text: str, statement: str) -> str:
+    """The text, with apostrophes for the fences in its copies of the statement. A doc comment may hold some."""
+    return text.replace(statement, statement.replace("```", "'''")) if "```" in statement else text
+
+
 def has_complete_code(response: str) -> bool:
     """Whether the response has a Lean block with its closing fence."""
     return any(block.closed for block in _lean_blocks(response))

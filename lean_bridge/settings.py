@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lean_bridge.errors import BadInput
+from lean_bridge.project import is_project
 
 _PLACEMENT = {"placement": True}
 
@@ -29,7 +30,7 @@ class LeanSettings:
     allow_native: bool = False
     """Accept `native_decide` and its like, which trust Lean's compiler as well as its kernel."""
     tactics: tuple[str, ...] | None = None
-    """The automation that repair tries. By default, those of ProofAug's and `grind` that the header has."""
+    """The automation that repair tries. By default, those of ProofAug's, `grind` and `aesop` that the header has."""
 
     def __post_init__(self) -> None:
         limits = ("lean_workers", "lean_memory_gb", "import_seconds", "proof_seconds", "step_seconds")
@@ -40,7 +41,7 @@ class LeanSettings:
         if self.tactics is not None and {len(t.strip().splitlines()) for t in self.tactics} != {1}:
             raise BadInput("--tactics needs one or more tactics, each on one line.")
         project = self.lean_project
-        if project and not any((project / name).is_file() for name in ("lakefile.toml", "lakefile.lean")):
+        if project and not is_project(project):
             raise BadInput(f"--lean-project: {project} has no lakefile.toml or lakefile.lean.")
         if self.lean_repl and not self.lean_repl.exists():
             raise BadInput(f"--lean-repl: {self.lean_repl} does not exist.")

@@ -51,6 +51,11 @@ class Supervisor:
         if backend:
             backend.server.close()
 
+    def memory_gb(self) -> float:
+        """Safe from any thread."""
+        backend = self._backend
+        return backend.server.memory_gb() if backend else 0.0
+
     def interrupt(self) -> None:
         """Ends the work in progress for good, with a `LeanFailure` in the thread that waits for it."""
         self._interrupted = True
@@ -66,7 +71,9 @@ class Supervisor:
         self.problem, self._imported = None, False
         backend.load_imports(problem.header)
         self._imported = True
-        if self._retire_at_gb is None:
+        if (
+            self._retire_at_gb is None and not problem.place
+        ):  # A new process would grow to the file's size again.
             self._retire_at_gb = (backend.server.memory_gb() + self._settings.lean_memory_gb) / 2
         loaded = backend.load_problem(problem)
         if not loaded.proved:

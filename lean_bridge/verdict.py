@@ -12,6 +12,8 @@ class Reason(StrEnum):
     """The guard refused a command."""
     ERROR = "error"
     SORRY = "sorry"
+    UNPROVED_LEMMA = "unproved_lemma"
+    """At a place in a file, the proof uses an earlier declaration that still depends on `sorry`."""
     AXIOM = "axiom"
     CHANGED_STATEMENT = "changed_statement"
     KERNEL = "kernel"

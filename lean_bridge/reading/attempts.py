@@ -1,10 +1,12 @@
 """Read the rows that `plpo verify` and `plpo repair` take."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from lean_bridge.errors import BadInput
 from lean_bridge.problem import Problem
+from lean_bridge.reading import places
 from lean_bridge.reading.columns import COLUMNS, Row, matching, no_column, utf8
 from lean_bridge.reading.text_files import json_document, json_lines
 from lean_bridge.reading.theorems import with_newline
@@ -35,6 +37,8 @@ def given_id(problem: Problem) -> object:
 
 
 def _attempt(row: Row, number: int) -> tuple[Problem, str]:
+    if places.is_place(row):
+        return replace(places.from_row(row), id=_identifier(row, number)), _required(row, ("response",))
     statement = _required(row, COLUMNS["statement"])
     if not statement.strip():
         raise BadInput("the statement is empty")

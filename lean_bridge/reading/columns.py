@@ -1,13 +1,16 @@
 """From a row, in any data set's column names, to a problem."""
 
+import json
 import re
 from collections.abc import Mapping
+from dataclasses import asdict
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 from lean_bridge.errors import BadInput
 from lean_bridge.lexing import comment_text
 from lean_bridge.problem import Problem
+from lean_bridge.reading import places
 from lean_bridge.reading.proofs import joined_header, whole_attempt, whole_proof
 from lean_bridge.reading.theorems import as_header, has_theorem, theorems_in
 
@@ -33,13 +36,16 @@ COLUMNS = {
 
 Row: TypeAlias = Mapping[str, Any]
 Fields: TypeAlias = list[bytes]
-"""A row's text for each of `COLUMNS`, in UTF-8: checked, but not yet split up."""
+"""A row's text for each of `COLUMNS`, in UTF-8: checked, but not yet split up. A place's has its JSON and its split."""
 
 _STATEMENT = list(COLUMNS).index("statement")
 
 
 def checked_fields(row: Row, number: int, default_split: str) -> Fields:
     """The fields of a row, which `to_problem` is certain to accept. This runs on every row of a file."""
+    if places.is_place(row):
+        problem = places.from_row(row)
+        return [json.dumps(asdict(problem)).encode(), (problem.split or default_split).encode()]
     fields, statement = [b""] * len(COLUMNS), ""
     for index, column, may_be_number in _layout(tuple(row)):
         cell = row[column]
@@ -56,6 +62,8 @@ def checked_fields(row: Row, number: int, default_split: str) -> Fields:
 
 
 def to_problem(fields: Fields) -> Problem:
+    if len(fields) != len(COLUMNS):
+        return Problem.from_dict(json.loads(fields[0]) | {"split": fields[-1].decode()})
     texts = (field.decode().replace("\r\n", "\n") for field in fields)
     identifier, header, text, proof, informal, reasoning, flawed, split = texts
     theorem = theorems_in(text)[-1]

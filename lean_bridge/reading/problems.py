@@ -1,6 +1,7 @@
 """Read problems from any source, and write them in the project's own shape."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from lean_bridge.errors import BadInput
 from lean_bridge.problem import Problem
+from lean_bridge.project import is_project
+from lean_bridge.reading import places
 from lean_bridge.reading.columns import COLUMNS, Fields, Row, checked_fields
 from lean_bridge.reading.lean_files import lean_rows
 from lean_bridge.reading.store import Problems
@@ -18,6 +21,7 @@ HUB_PREFIX = "hf:"
 _HUB_NAME = re.compile(r"(?P<owner>\w[\w-]*)/(?P<name>\w[\w.-]*)(:[\w.-]+)?")
 _FILE_SUFFIX = re.compile(r"\.([A-Za-z]\w*)?$")
 _SHARD = re.compile(r"(\w+)-\d+-of-\d+")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,11 @@ def write_problems(path: str | Path, problems: Iterable[Problem]) -> None:
     try:
         with partial.open("w", encoding="utf-8", newline="\n") as file:
             for problem in problems:
-                row = {field: getattr(problem, field) for field in COLUMNS}
+                row = (
+                    places.to_row(problem)
+                    if problem.place
+                    else {name: getattr(problem, name) for name in COLUMNS}
+                )
                 file.write(json.dumps(row, ensure_ascii=False) + "\n")
         partial.replace(path)
     finally:
@@ -118,6 +126,12 @@ def _file(path: Path) -> _Part:
 
 def _folder(folder: Path) -> list[_Part]:
     """The Lean files under `folder`, each in the split named by its own folder; or else its Parquet files."""
+    if is_project(folder):
+        _log.warning(
+            "%s is a Lake project, and only its unproved theorems and the last of each other file are read. "
+            "`plpo extract` takes them all, each in its own place.",
+            folder,
+        )
     if lean_files := _visible(folder, "*.lean"):
         return [
             _Part(
@@ -129,7 +143,8 @@ def _folder(folder: Path) -> list[_Part]:
         ]
     if shards := _visible(folder, "*.parquet"):
         return [_file(folder / shard) for shard in shards]
-    raise BadInput(f"{folder}: holds no .lean or .parquet files")
+    extracted = "; name its train.jsonl or its heldout.jsonl" if (folder / "train.jsonl").exists() else ""
+    raise BadInput(f"{folder}: holds no .lean or .parquet files{extracted}")
 
 
 def _visible(folder: Path, pattern: str) -> list[Path]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lean_bridge.errors import BadInput
 from lean_bridge.reading.columns import COLUMNS, Row, matching
+from lean_bridge.reading.places import is_place
 from lean_bridge.reading.text_files import readable
 
 BATCH_ROWS = 1024
@@ -46,6 +47,6 @@ def hub_splits(name: str) -> Iterator[tuple[str, Iterator[tuple[int, Row]]]]:
 
 def _wanted(columns: list[str]) -> list[str]:
     """The columns to load. With no statement among them all are, so that the refusal can list them."""
-    if not matching(tuple(columns), COLUMNS["statement"]):
+    if is_place(dict.fromkeys(columns, "")) or not matching(tuple(columns), COLUMNS["statement"]):
         return columns
     return [column for names in COLUMNS.values() for column in matching(tuple(columns), names)]

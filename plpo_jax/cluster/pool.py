@@ -52,10 +52,14 @@ class ActorPool:
         self._idle: dict[Actor, Any] = {start(): None for _ in range(size)}
         """Each with the first argument of its last job."""
         self._busy: set[Actor] = set()
+        self._homes: dict[Any, Actor] = {}
         self._changed, self._closed = threading.Condition(), False
 
     def call(self, job: Callable[..., T], subject: Any, *arguments: Any) -> T:
-        """`job(state, subject, *arguments)`, by choice on an actor whose last job had the same subject."""
+        """`job(state, subject, *arguments)`, by choice on an actor whose last job had the same subject.
+
+        Subjects with the same `home`, which is costly to set up, wait for the actor that had it first.
+        """
         for _ in range(ATTEMPTS):
             actor, lost = self._borrow(subject), None
             try:
@@ -75,11 +79,14 @@ class ActorPool:
             self._changed.notify_all()
 
     def _borrow(self, subject: Any) -> Actor:
-        deadline = time.monotonic() + self._patience
+        deadline, home = time.monotonic() + self._patience, getattr(subject, "home", None)
         with self._changed:
             while not self._closed:
+                owner = self._homes.get(home)
                 for actor in sorted(self._idle, key=lambda actor: self._idle[actor] != subject):
-                    if self._is_ready(actor):
+                    if owner in (None, actor) and self._is_ready(actor):
+                        if home is not None:
+                            self._homes[home] = actor
                         del self._idle[actor]
                         self._busy.add(actor)
                         return actor
@@ -110,9 +117,10 @@ class ActorPool:
                 for other in self._idle:  # they may have been on the same node
                     other.doubt()
                 self._replace(actor, lost)
-            self._changed.notify()
+            self._changed.notify_all()
 
     def _replace(self, actor: Actor, cause: Lost) -> None:
         log.warning("Replacing a lost Ray actor: %s", cause)
         actor.kill()
+        self._homes = {home: owner for home, owner in self._homes.items() if owner is not actor}
         self._idle[self._start()] = None

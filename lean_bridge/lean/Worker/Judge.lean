@@ -4,6 +4,9 @@ open Lean Elab
 
 namespace Worker
 
+/-- The axioms under constants that stay as they are from one response to the next. -/
+abbrev AxiomCache := IO.Ref (Std.HashMap Name (Array Name))
+
 /-- A statement, elaborated once in its untouched header. -/
 structure Problem where
   header : Command.State
@@ -12,6 +15,11 @@ structure Problem where
   meaning : Expr
   /-- The tactics in the statement's own `(x : T := by ..)` binders. -/
   binderTactics : Array Expr
+  axioms : AxiomCache
+  /-- For a place in a file. -/
+  site? : Option Site := none
+  /-- The other declarations of its `mutual` block, which are the file's and may hold `sorry`. -/
+  siblings : Array Name := #[]
 
 /-- Rewrites `e` to mention only the header's constants, so that no name which a response can declare
 has a say in it. Definitions (`demo.match_1`, for one) are unfolded, and proofs reduced to what they prove. -/
@@ -35,15 +43,47 @@ def meaningOf (header env : Environment) (info : ConstantInfo) : Expr :=
 def hasSorry (info : ConstantInfo) : Bool :=
   info.type.hasSorry || (info.value? (allowOpaque := true)).any (·.hasSorry)
 
-def checkAxioms (header env : Environment) (name : Name) : CheckM Unit := do
-  let policy ← read
+/-- What `roots` rest on, looking through the constants that are newer than `base`: its constants, and new axioms. -/
+def supports (base env : Environment) (roots : Array Name) : Array Name := Id.run do
+  let (old, new) := (base.toKernelEnv.constants, env.toKernelEnv.constants)
+  let mut (waiting, seen, found) := (roots, ({} : Std.HashSet Name), #[])
+  while !waiting.isEmpty do
+    let name := waiting.back!
+    waiting := waiting.pop
+    if seen.contains name then continue
+    seen := seen.insert name
+    match if old.contains name then none else new.find? name with
+    | none | some (.axiomInfo _) => found := found.push name
+    | some info => waiting := waiting ++ info.getUsedConstantsAsSet.toArray
+  return found
+
+def axiomsOf (cache : AxiomCache) (base env : Environment) (name : Name) : IO (Array Name) := do
+  let lasts := base.toKernelEnv.constants.contains name
+  if lasts then if let some axioms := (← cache.get)[name]? then return axioms
   let (axioms, _) ← (collectAxioms name : CoreM _).toIO { fileName := "", fileMap := default } { env }
-  if axioms.contains ``sorryAx then reject "sorry" s!"`{name}` depends on `sorry`."
-  for used in axioms do
+  if lasts then cache.modify (·.insert name axioms)
+  return axioms
+
+/-- Checks the constants `used` by `user`, as `supports` gives them. -/
+def checkSupports (cache : AxiomCache) (base env : Environment) (user : String) (used : Array Name)
+    (inPlace := false) : CheckM Unit := do
+  let policy ← read
+  let under ← used.mapM fun name => return (name, ← axiomsOf cache base env name)
+  if let some (name, _) := under.find? (·.2.contains ``sorryAx) then
+    unless inPlace do reject "sorry" s!"{user} depends on `sorry`."
+    let culprit := if name == ``sorryAx then "its `mutual` block" else s!"`{privateToUserName name}`"
+    reject "unproved_lemma" s!"{user} uses {culprit}, which still depends on `sorry`."
+  for axiomName in under.flatMap (·.2) do
     -- The guard refuses `axiom`, so a new one can only have come from a tactic.
-    let native := !header.contains used && used.components.contains `_native
-    unless policy.axioms.contains used || policy.allowNative && native do
-      reject "axiom" s!"`{name}` depends on the axiom `{used}`."
+    let native := !base.contains axiomName && axiomName.components.contains `_native
+    unless policy.axioms.contains axiomName || policy.allowNative && native do
+      reject "axiom" s!"{user} depends on the axiom `{axiomName}`."
+
+def checkAxioms (cache : AxiomCache) (header env : Environment) (name : Name) (inPlace := false) : CheckM Unit :=
+  checkSupports cache header env s!"`{privateToUserName name}`" (supports header env #[name]) inPlace
+
+def binderTacticsIn (added : Array ConstantInfo) : Array Expr :=
+  (added.filter (·.type.isConstOf ``Syntax)).filterMap (·.value?)
 
 def loadProblem (header : Command.State) (statement : String) : CheckM Problem := do
   let env := (← runText (statement ++ " sorry") .statement header).env
@@ -51,13 +91,14 @@ def loadProblem (header : Command.State) (statement : String) : CheckM Problem :
   let #[target] := added.filter hasSorry
     | reject "sorry" "The statement must hold one theorem, and no `sorry` of its own."
   if target.type.hasSorry then reject "sorry" "The statement contains `sorry`."
-  for used in target.type.getUsedConstants do checkAxioms header.env env used
+  let axioms ← IO.mkRef {}
+  for used in target.type.getUsedConstants do checkAxioms axioms header.env env used
   let name := privateToUserName target.name
   return {
-    header
+    header, axioms
     name := if name.getString!.startsWith examplePrefix then none else some name
     meaning := meaningOf header.env env target
-    binderTactics := (added.filter (·.type.isConstOf ``Syntax)).filterMap (·.value?) }
+    binderTactics := binderTacticsIn added }
 
 def findTarget (problem : Problem) (env : Environment) (added : Array ConstantInfo) : CheckM Name := do
   let named := added.filter fun info =>
@@ -75,14 +116,14 @@ def replay (header : Environment) (added : Array ConstantInfo) : CheckM Unit := 
 
 /-- All but the replay. Gives the new constants. -/
 def elaborate (problem : Problem) (code : String) (kernel : Bool) : CheckM (Array ConstantInfo) := do
-  let scopes := problem.header.scopes.map fun scope =>
-    if kernel then scope else { scope with opts := debug.skipKernelTC.set scope.opts true }
+  let state := if kernel then problem.header else withOptions problem.header (debug.skipKernelTC.set · true)
   let header := problem.header.env
-  let env := (← runText code (.response problem.binderTactics) { problem.header with scopes }).env
+  let env := (← runText code (.response problem.binderTactics (problem.site?.getD {})) state).env
   let added := newConstants header env
   let target ← findTarget problem env added
-  if let some info := added.find? hasSorry then reject "sorry" s!"`{info.name}` uses `sorry`."
-  checkAxioms header env target
+  let own := added.filter fun info => !problem.siblings.any (·.isPrefixOf (privateToUserName info.name))
+  if let some info := own.find? hasSorry then reject "sorry" s!"`{info.name}` uses `sorry`."
+  checkAxioms problem.axioms header env target (inPlace := problem.site?.isSome)
   return added
 
 /-- Whether the kernel accepts all of these theorems and definitions within the limits that `options` set.

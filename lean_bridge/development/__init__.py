@@ -1,0 +1,1 @@
+"""Lean developments: their files open in Lean, and their theorems as problems."""

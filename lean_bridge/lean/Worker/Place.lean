@@ -1,0 +1,61 @@
+/- A theorem of a file as a problem: Lean's state just before it, and the type that it has there. -/
+import Worker.File
+open Lean Elab
+
+namespace Worker
+
+def attributesOf (stx : Syntax) : Array Syntax :=
+  (stx.find? (·.isOfKind ``Parser.Command.declModifiers)).elim #[] (·[1][0][1].getSepArgs)
+
+/-- Drops the copies of the file's own attributes, which the guard need not admit, and all doc comments:
+under `doc.verso`, one can hold commands. -/
+def stripModifiers (own : Array Syntax) (command : Syntax) : Syntax :=
+  command.rewriteBottomUp fun stx => Id.run do
+    unless stx.isOfKind nullKind && stx.getNumArgs == 1 do return stx
+    if stx[0].isOfKind ``Parser.Command.docComment then return mkNullNode
+    unless stx[0].isOfKind ``Parser.Term.attributes do return stx
+    let others := stx[0][1].getSepArgs.filter fun attr => !own.any (·.structEq attr)
+    return if others.isEmpty then mkNullNode else stx.setArg 0 (stx[0].setArg 1 ((mkAtom ",").mkSep others))
+
+def declaredName? (space : Name) (stx : Syntax) : Option Name :=
+  (stx.find? (·.isOfKind ``Parser.Command.declId)).map (fullName space)
+
+/-- A response's theorem takes the place of its author's in a `mutual` block. -/
+def Theorem.site (self : Theorem) (space : Name) : Site where
+  strip := stripModifiers (attributesOf self.stx)
+  surround command := Id.run do
+    let some block := self.block? | command
+    if declaredName? space command != self.name || command.isOfKind ``Parser.Command.mutual then return command
+    return block.setArg 1 <| block[1].modifyArgs <| Array.map fun member =>
+      if startOf member == startOf self.stx then command else stripModifiers (attributesOf member) member
+
+def File.text (file : File) (start stop : Nat) : IO String :=
+  return String.Pos.Raw.extract (← file.input.get).fileMap.source ⟨start⟩ ⟨stop⟩
+
+def File.problem (file : File) (name statement : String) : CheckM Problem := do
+  let (snapshot, declared) ← file.theoremNamed name
+  unless (← file.text (startOf declared.stx) declared.signatureEnd) == statement do
+    reject "error" s!"The row's statement is not that of `{name}` in the file."
+  let mut header := snapshot.before
+  for command in declared.prefixes do
+    header := settled (← inCommand (← file.input.get) command header (Command.elabCommandTopLevel command)).2
+  let limit := (← read).heartbeats
+  header := withOptions header fun options =>
+    let own := maxHeartbeats.get options
+    maxHeartbeats.set options (if own == 0 then limit else min own limit)
+  let (env, space) := (snapshot.after.env, header.scopes.head!.currNamespace)
+  let some target := (declared.find? env).filter (!header.env.contains ·.name)
+    | record { unreported := snapshot.errors.toPArray' }
+      reject "error" s!"`{name}` does not elaborate in the file."
+  if target.type.hasSorry then reject "sorry" "The statement has an error, or contains `sorry`."
+  checkSupports file.axioms header.env env "The statement" (supports header.env env target.type.getUsedConstants)
+    (inPlace := true)
+  let members := declared.block?.elim #[] (·[1].getArgs.filterMap (declaredName? space))
+  let hasBinderTactic := (declared.stx.find? (·.isOfKind ``Parser.Term.binderTactic)).isSome
+  return {
+    header, axioms := file.axioms, name := declared.name, meaning := meaningOf header.env env target
+    binderTactics :=
+      if hasBinderTactic || !members.isEmpty then binderTacticsIn (newConstants header.env env) else #[]
+    site? := declared.site space, siblings := members.filter (!·.isPrefixOf declared.name) }
+
+end Worker

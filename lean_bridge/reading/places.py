@@ -1,0 +1,66 @@
+"""The rows that `plpo extract` writes. Lean's parser cut their texts, so nothing here looks inside them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import PurePosixPath
+from typing import Any
+
+from lean_bridge.errors import BadInput
+from lean_bridge.problem import Place, Problem
+
+VERSION = 1
+
+_OPTIONAL = ("proof", "split", "informal", "reasoning", "flawed_proof")
+
+
+def is_place(row: Mapping[str, Any]) -> bool:
+    return row.get("file_digest") is not None
+
+
+def to_row(problem: Problem) -> dict[str, Any]:
+    assert problem.place
+    place = asdict(problem.place)
+    place["file_digest"] = place.pop("digest")
+    texts = {name: getattr(problem, name) for name in _OPTIONAL if getattr(problem, name)}
+    return {
+        "id": problem.id,
+        **place,
+        "statement": problem.statement,
+        **texts,
+        "background": problem.background,
+        "version": VERSION,
+    }
+
+
+def from_row(row: Mapping[str, Any]) -> Problem:
+    if row.get("version", VERSION) != VERSION:
+        raise BadInput(f"the row has format {row['version']!r:.20}, and this release reads {VERSION}")
+    source, file, digest, name, statement = (
+        _text(row, column, required=True) for column in ("source", "file", "file_digest", "name", "statement")
+    )
+    if PurePosixPath(file).is_absolute() or ".." in PurePosixPath(file).parts or "\0" in file:
+        raise BadInput(f"`file` must be a path inside the source, not {file!r:.80}")
+    line, background = row.get("line") or 0, row.get("background") or ()
+    if type(line) is not int:
+        raise BadInput(f"`line` must be a whole number, not {line!r:.60}")
+    if not isinstance(background, list | tuple) or not all(isinstance(piece, str) for piece in background):
+        raise BadInput(f"`background` must be a list of texts, not {background!r:.60}")
+    return Problem(
+        id=name if row.get("id") is None else str(row["id"]).strip(),
+        header="",
+        statement=statement,
+        place=Place(source, file, digest, name, line),
+        background=tuple(background),
+        **{column: _text(row, column) for column in _OPTIONAL},
+    )
+
+
+def _text(row: Mapping[str, Any], column: str, *, required: bool = False) -> str:
+    value = row.get(column)
+    if required and not value:
+        raise BadInput(
+            f"the row is a place in a file, but has no `{column}`; keep the columns of `plpo extract`"
+        )
+    if not isinstance(value, str | None):
+        raise BadInput(f"`{column}` must be text, not {value!r:.60}")
+    return (value or "").replace("\r\n", "\n")
