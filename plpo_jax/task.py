@@ -21,6 +21,8 @@ class Prompt:
     """The name of the auxiliary task that a follow-up belongs to. Its metrics are kept apart."""
     subject: str = ""
     """What the prompt asks about, if other texts ask the same. Nothing on a held-out subject is trained on."""
+    secret: str = ""
+    """The answer, if other prompts may quote it. While this one is held out, those are not trained on."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from plpo_jax.settings import RaySettings
 @dataclass(frozen=True, kw_only=True)
 class AttemptFile:
     file: tyro.conf.Positional[Path]
-    """JSON Lines with id, header, statement and response."""
+    """JSON Lines with id, header, statement and response; or rows of `plpo extract`, each with a response."""
     lean: LeanSettings = LeanSettings()
     cluster: RaySettings = RaySettings()
 
@@ -32,7 +32,9 @@ class AttemptFile:
             LeanPool(self.lean, cluster.spread if cluster else None) as pool,
             progress.bar(title, len(attempts), keep=False) as advance,
         ):
-            results = pool.map(lambda attempt: judge(pool, *attempt), attempts)
+            results = pool.map(
+                lambda attempt: judge(pool, *attempt), attempts, lambda attempt: attempt[0].home
+            )
             for (problem, _), result in zip(attempts, results, strict=True):
                 print(json.dumps({"id": given_id(problem), **result}, ensure_ascii=False), flush=True)
                 advance()

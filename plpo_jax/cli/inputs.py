@@ -12,10 +12,11 @@ from lean_bridge.settings import LeanSettings
 from plpo_jax import plugins
 from plpo_jax.cluster.connection import connect
 from plpo_jax.errors import UsageError, require
+from plpo_jax.proving.prompts import choose_format, fitting
 from plpo_jax.proving.settings import Prompting
 from plpo_jax.rollout.vllm import gpus
 from plpo_jax.settings import Devices, Limits, RaySettings, VllmSettings
-from plpo_jax.task import Prompt, Task
+from plpo_jax.task import Task
 
 if TYPE_CHECKING:
     from plpo_jax.models.hugging_face import Model
@@ -74,7 +75,6 @@ class TaskInputs(Inputs):
 
         from lean_bridge.pool import LeanPool
         from plpo_jax import hosts
-        from plpo_jax.proving.prompts import choose_format
         from plpo_jax.proving.task import LeanTask
         from plpo_jax.rollout.vllm.sampler import Vllm
 
@@ -88,12 +88,15 @@ class TaskInputs(Inputs):
             if own is not None:
                 yield model, own, vllm
                 return
-            form = choose_format(self.prompting, has_chat_template=model.tokenizer.has_chat_template)
+            fits = fitting(model, limits)
+            form = choose_format(
+                self.prompting, has_chat_template=model.tokenizer.has_chat_template, fits=fits
+            )
             pool = stack.enter_context(LeanPool(self.lean, cluster.spread if cluster else None))
             hosts.on_leader(lambda: pool.check_problem(problems[0]))  # a missing library stops the run here
             yield (
                 model,
-                (make or LeanTask)(problems, pool, form, fits=fitting(model, limits), **options),
+                (make or LeanTask)(problems, pool, form, fits=fits, **options),
                 vllm,
             )
 
@@ -116,8 +119,3 @@ class TaskInputs(Inputs):
             raise UsageError(
                 f"--task {name} cannot be made {'with' if self.problems else 'without'} --problems: {error}"
             ) from None
-
-
-def fitting(model: "Model", limits: Limits) -> Callable[[Prompt], bool]:
-    encode = model.tokenizer.encode_prompt
-    return lambda prompt: len(encode(prompt.text, chat=prompt.chat)) <= limits.max_prompt_tokens

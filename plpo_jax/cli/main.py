@@ -24,6 +24,9 @@ from vampire_bridge import errors as proving
 COMMANDS = {
     "setup": "Install Lean if none is found, build the worker, and list the devices",
     "demo": "Run the whole pipeline at toy size",
+    "demo-core": "Run it on theorems of Lean's own library",
+    "extract": "Make problems of the theorems of a Lake project, or of Lean's own library",
+    "prove": "Fill in each `sorry` of a Lean file",
     "problems": "Generate core-Lean problems with reference proofs",
     "sft": "Fine-tune a model on proofs",
     "train": "Train a model by reinforcement learning",

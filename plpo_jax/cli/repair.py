@@ -5,7 +5,7 @@ from plpo_jax.cli.attempts import AttemptFile
 
 @dataclass(frozen=True, kw_only=True)
 class Options(AttemptFile):
-    """Print {id, repaired, proof, depth_before, depth_after, response, tactics} for each row, in order."""
+    """Print {id, repaired, proof, depth_before, depth_after, response, tactics, reason, messages} for each row."""
 
     seed: int = 0
     """Shuffles the order in which the tactics are tried."""

@@ -4,8 +4,10 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from lean_bridge.problem import Problem
 from lean_bridge.response import fenced, without_header
 from lean_bridge.verdict import Message
+from plpo_jax.proving.prompts import Format
 from plpo_jax.task import Prompt
 
 MOST_ERRORS = 8
@@ -32,6 +34,15 @@ def refinement(
         if fits(revised):
             break
     return revised
+
+
+def revision(
+    form: Format, problem: Problem, code: str, messages: Sequence[Message], fits: Callable[[Prompt], bool]
+) -> Prompt:
+    """As `refinement`, on the problem's own prompt. A place's background gives way to the code and its first error."""
+    errors = [message for message in messages if message.severity == "error"]
+    beside = _text(code.split("\n"), errors[:1], MESSAGE_LIMITS[3])
+    return refinement(form.prompt(problem, beside=beside), code, messages, fits)
 
 
 def _shorter_and_shorter(lines: list[str], errors: list[Message]) -> Iterator[str]:

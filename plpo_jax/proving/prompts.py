@@ -1,19 +1,31 @@
 """How a problem is put to a model, and how the model's text becomes a response that holds the theorem."""
 
 import re
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from string import Template
+from typing import TYPE_CHECKING
 
+from lean_bridge.development.background import without_comments
+from lean_bridge.lexing import for_comment
 from lean_bridge.problem import Problem
-from lean_bridge.response import fenced, find_code, has_complete_code
+from lean_bridge.response import defused, fenced, find_code, has_complete_code
 from plpo_jax.errors import require
 from plpo_jax.proving.settings import Prompting, Style
+from plpo_jax.settings import Limits
 from plpo_jax.task import Prompt, Response
+
+if TYPE_CHECKING:
+    from plpo_jax.models.hugging_face import Model
 
 OPEN, CLOSE = "```lean4\n", "\n```"
 
 _COMMENT_THEN_TACTICS = re.compile(
     r"\s*(?>--[^\n\w]*\w.*?\n|/-[^\w/]*\w.*?-/)\s*[^\s`](?>.*?```)\s*", re.DOTALL
+)
+_BODY = re.compile(
+    r"\s*:=\s*by(?P<tactics>\s.*)|\s*:=(?P<term>.*)|(?P<arms>\s*\|.*)|\s*where(?P<fields>\s.*)", re.DOTALL
 )
 _CODE = OPEN + "$header$informal$statement"
 TEMPLATES: dict[Style, str] = {
@@ -30,15 +42,31 @@ TEMPLATES: dict[Style, str] = {
 class Format:
     style: Style
     template: str
+    fits: Callable[[Prompt], bool] = field(default=lambda _: True, compare=False)
+    """Whether a prompt is within the model's limit."""
 
-    def prompt(self, problem: Problem) -> Prompt:
-        words = _for_comment(problem.informal)
-        informal = f"/-- {words} -/\n" if words else ""
+    def prompt(self, problem: Problem, *, beside: str = "") -> Prompt:
+        """For a place in a file, with as much of its background as fits. `beside` is text to leave room for."""
+
+        def is_too_long(pieces: int) -> bool:
+            prompt = self._showing(problem, pieces)
+            return not self.fits(replace(prompt, text=beside + prompt.text))
+
+        counts = range(1, len(problem.background) + 1)
+        return self._showing(problem, bisect_left(counts, True, key=is_too_long))
+
+    def _showing(self, problem: Problem, pieces: int) -> Prompt:
+        """The most useful piece stands nearest to the statement."""
+        words, chat = for_comment(problem.informal), self.style != "completion"
+        shown = "".join(f"{piece}\n\n" for piece in reversed(problem.background[:pieces]))
         text = Template(self.template).substitute(
-            header=problem.header, informal=informal, statement=problem.statement
+            header=problem.header + shown,
+            informal=f"/-- {words} -/\n" if words else "",
+            statement=_statement(problem) + (" := by" if problem.place and chat else ""),
         )
         subject = " ".join(problem.statement.split())
-        return Prompt(problem.id, text, problem, chat=self.style != "completion", subject=subject)
+        secret = without_comments(problem.proof) if problem.place else ""
+        return Prompt(problem.id, text, problem, chat=chat, subject=subject, secret=secret)
 
     def judged(self, problem: Problem, response: Response) -> str | None:
         """The response's answer. A truncated response has one only if it had closed a block of code by then."""
@@ -60,16 +88,16 @@ class Format:
         if self.style != "completion":
             return text
         proof, fence, _ = text.partition("```")
-        return OPEN + problem.statement + proof + (CLOSE if fence or not truncated else "")
+        return OPEN + _statement(problem) + proof + (CLOSE if fence or not truncated else "")
 
     def rewrite(self, problem: Problem, text: str, answer: str) -> str | None:
         """The inverse of `answer`: `text` as it would be for this answer. None if no completion gives it."""
         if self.style != "completion":
             return answer
-        if not answer.startswith(OPEN + problem.statement):
+        if not answer.startswith(OPEN + _statement(problem)):
             return None
         old, fence, rest = text.partition("```")
-        proof = answer.removeprefix(OPEN + problem.statement).partition("```")[0]
+        proof = answer.removeprefix(OPEN + _statement(problem)).partition("```")[0]
         return proof.rstrip() + old[len(old.rstrip()) :] + fence + rest
 
     def reference(self, problem: Problem) -> str | None:
@@ -77,19 +105,41 @@ class Format:
         if not problem.proof:
             return None
         if self.style != "completion":
-            return (f"{problem.reasoning}\n\n" if problem.reasoning else "") + fenced(problem.proof)
-        if not problem.proof.startswith(problem.statement):
-            return None
-        comment = f"\n  /- {_for_comment(problem.reasoning)} -/" if problem.reasoning else ""
-        return comment + problem.proof.removeprefix(problem.statement) + CLOSE
+            code = fenced(defused(problem.proof, problem.statement))
+            return (f"{problem.reasoning}\n\n" if problem.reasoning else "") + code
+        rest = _continuation(problem)
+        comment = f"\n  /- {for_comment(problem.reasoning)} -/" if problem.reasoning else ""
+        return None if rest is None else comment + rest + CLOSE
 
 
-def _for_comment(words: str) -> str:
-    """A comment's end inside the words would let the rest of them pass for code."""
-    return re.sub(r"(?<=-)(?=/)|(?<=/)(?=-)", " ", words.strip())
+def _statement(problem: Problem) -> str:
+    return defused(problem.statement, problem.statement)
 
 
-def choose_format(settings: Prompting, *, has_chat_template: bool) -> Format:
+def _continuation(problem: Problem) -> str | None:
+    """The proof after its statement. After a `:= by`, a term or a list of equations becomes an `exact`."""
+    if problem.proof.startswith(problem.statement):
+        return problem.proof.removeprefix(problem.statement)
+    signature = problem.statement.removesuffix(":= by").rstrip()
+    body = _BODY.fullmatch(problem.proof, len(signature)) if problem.proof.startswith(signature) else None
+    if body is None:
+        return None
+    if body["tactics"]:
+        return body["tactics"]
+    term = body["term"] or (f" fun{body['arms']}" if body["arms"] else f" {{{body['fields']} }}")
+    return "\n  exact" + term.replace("\n", "\n  ")
+
+
+def fitting(model: "Model", limits: Limits) -> Callable[[Prompt], bool]:
+    """Whether a prompt is within the limit, in the model's tokens."""
+    encode = model.tokenizer.encode_prompt
+    return lambda prompt: len(encode(prompt.text, chat=prompt.chat)) <= limits.max_prompt_tokens
+
+
+def choose_format(
+    settings: Prompting, *, has_chat_template: bool, fits: Callable[[Prompt], bool] = lambda _: True
+) -> Format:
+    """`fits` says whether a prompt is within the model's limit, which a place's background is cut to."""
     default: Style = "whole-proof" if has_chat_template else "completion"
     style = default if settings.prompt_style == "auto" else settings.prompt_style
     template = Template(settings.prompt_template or TEMPLATES[style])
@@ -101,4 +151,4 @@ def choose_format(settings: Prompting, *, has_chat_template: bool) -> Format:
         style != "completion" or template.template.endswith(("$statement", "${statement}")),
         "in the completion style, --prompt-template must end with $statement",
     )
-    return Format(style, template.template)
+    return Format(style, template.template, fits)

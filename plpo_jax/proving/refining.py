@@ -45,11 +45,14 @@ class RefiningTask(LeanTask):
             cases = with_errors(drawn, self.pool)
         else:
             cases = [
-                (Problem(**failure["problem"]), [Message(**message) for message in failure["messages"]])
+                (
+                    Problem.from_dict(failure["problem"]),
+                    [Message(**message) for message in failure["messages"]],
+                )
                 for failure in rng.sample(self._failures, min(self._count, len(self._failures)))
             ]
         prompts = (
-            feedback.refinement(self.format.prompt(problem), problem.flawed_proof, messages, self.fits)
+            feedback.revision(self.format, problem, problem.flawed_proof, messages, self.fits)
             for problem, messages in cases
         )
         return [replace(prompt, weight=self._weight) for prompt in prompts]

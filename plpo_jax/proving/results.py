@@ -70,10 +70,12 @@ def histogram(rows: Sequence[Row]) -> dict[str, int]:
 
 
 def write_theorem(folder: Path, number: int, problem: Problem, code: str, heartbeats: int) -> None:
-    """The problem's header and the proof, under the limit that the proof was checked with."""
+    """The problem's header and the proof, under the limit that the proof was checked with. Or where it belongs."""
     limit = (
         "" if "maxHeartbeats" in lexing.mask(problem.header) else f"set_option maxHeartbeats {heartbeats}\n"
     )
+    if place := problem.place:
+        limit = f"/- {lexing.for_comment(f'Takes the place of {place.name} in {place.file}, line {place.line}.')} -/\n"
     proof = re.sub(r"\A\s*\n", "", without_header(code, problem.header)).rstrip()
     name = re.sub(r"[^\w-]+", "_", problem.id, flags=re.ASCII)[:80]
     folder.mkdir(exist_ok=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from plpo_jax.errors import require
-from plpo_jax.settings import Numbers, placement
+from plpo_jax.settings import Devices, Limits, Numbers, placement
 
 Style = Literal["whole-proof", "reasoning", "completion"]
 Lesson = Literal["proofs", "traces", "refinements"]
@@ -58,3 +58,37 @@ class Refining(Numbers):
     """T-RL's lambda_r, which multiplies their loss."""
     flawed_proofs: str | None = placement(None)
     """Problems with a flawed_proof column. None: the run's own recent failures."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extracting(Numbers):
+    """Which theorems of a development become problems, and which are held out."""
+
+    modules: tuple[str, ...] = ()
+    """Take only these modules and those under them, as in Init.Data.List. By default, all that are built."""
+    heldout_share: float = 0.1
+    """About this share of the theorems is held out, in whole files. Their twins are then dropped from it."""
+    seed: int = 0
+    """Decides which files those are."""
+    prompt_tokens: int = 1024
+    """Roughly what a row's statement and background may take. Later commands cut that to their own limit."""
+
+    _positive = "prompt_tokens"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.heldout_share < 1, "--heldout-share must be below 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling(Numbers):
+    """A model's attempts at a hole."""
+
+    samples: int = 8
+    """For each goal that the search has not proved in a quarter of its time."""
+    temperature: float = 0.6
+    seed: int = 0
+    limits: Limits = Limits(max_response_tokens=512)
+    devices: Devices = Devices()
+
+    _positive = "samples temperature"

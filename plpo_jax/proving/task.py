@@ -74,7 +74,7 @@ class LeanTask(Task):
     def revise(self, prompt: Prompt, response: Response, score: Score) -> Prompt | None:
         block = find_code(self.format.judged(prompt.data, response) or "")
         messages = [Message(**message) for message in score.notes["messages"]]
-        return feedback.refinement(prompt, block.code, messages, self.fits) if block else None
+        return feedback.revision(self.format, prompt.data, block.code, messages, self.fits) if block else None
 
     def report(self, prompts: Sequence[Prompt], rows: Sequence[Row], out: Path | None) -> Row:
         proofs = {row["index"]: text for row in reversed(rows) if (text := summary.solution(row)) is not None}

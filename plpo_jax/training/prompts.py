@@ -1,6 +1,6 @@
 """Which prompts are held out, and the order in which the rest are drawn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -16,6 +16,18 @@ def split(count: int, holdout: int) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(order[holdout:]), np.sort(order[:holdout])
 
 
+def leaks(held_out: Iterable[Prompt]) -> Callable[[Prompt], bool]:
+    """Whether a prompt asks what one of these asks, or quotes the answer to one."""
+    subjects, secrets = set(), set()
+    for prompt in held_out:
+        subjects.add(prompt.subject or prompt.text)
+        secrets.add(prompt.secret)
+    secrets.discard("")
+    return lambda prompt: (
+        (prompt.subject or prompt.text) in subjects or any(s in prompt.text for s in secrets)
+    )
+
+
 class PromptStream:
     """Epoch after shuffled epoch. `position`, the number of draws so far, is all of its state."""
 
@@ -24,12 +36,12 @@ class PromptStream:
         self._prompts, self._collector, self._seed = prompts, collector, seed
         self._training, held_out = split(len(prompts), holdout)
         self.held_out = [prompts[index] for index in held_out.tolist()]
-        self._held_out_subjects = {prompt.subject or prompt.text for prompt in self.held_out}
+        self._leaks = leaks(self.held_out)
         self._epoch, self._order = -1, self._training
         self.position = 0
 
     def is_held_out(self, prompt: Prompt) -> bool:
-        return (prompt.subject or prompt.text) in self._held_out_subjects
+        return self._leaks(prompt)
 
     def take(self, count: int) -> tuple[list[Encoded], int]:
         """`count` prompts, and how many were skipped as too long. Copies of held-out prompts are passed over."""

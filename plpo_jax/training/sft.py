@@ -39,10 +39,14 @@ def fine_tune(
     """
     schedule, devices = settings.schedule, settings.devices
     subjects, too_long = _encode(examples, model.tokenizer, settings.limits)
-    training, validation = (
-        [sample for i in part for sample in subjects[i]]
+    kept, held_out = (
+        [example for i in part for example in subjects[i]]
         for part in prompts.split(len(subjects), schedule.holdout)
     )
+    leaks = prompts.leaks(prompt for prompt, _ in held_out)
+    training = [sample for prompt, sample in kept if not leaks(prompt)]
+    validation = [sample for _, sample in held_out]
+    require(training, "every training prompt quotes a held-out proof; lower --holdout")
     samples = training + validation
     # No row need be longer than the data.
     limits = Limits(
@@ -117,9 +121,9 @@ def _epoch(
 
 def _encode(
     examples: Iterable[tuple[Prompt, str]], tokenizer: Tokenizer, limits: Limits
-) -> tuple[list[list[Sample]], int]:
+) -> tuple[list[list[tuple[Prompt, Sample]]], int]:
     """The examples that fit, those on one subject together, and the number that do not."""
-    samples, too_long = dict[str, list[Sample]](), 0
+    samples, too_long = dict[str, list[tuple[Prompt, Sample]]](), 0
     for prompt, text in examples:
         tokens, response = (
             tokenizer.encode_prompt(prompt.text, chat=prompt.chat),
@@ -127,7 +131,7 @@ def _encode(
         )
         if len(tokens) <= limits.max_prompt_tokens and len(response) <= limits.max_response_tokens:
             sample = Sample(tokens, response, weight=prompt.weight)
-            samples.setdefault(prompt.subject or prompt.text, []).append(sample)
+            samples.setdefault(prompt.subject or prompt.text, []).append((prompt, sample))
         else:
             too_long += 1
     require(samples, "no example fits --max-prompt-tokens and --max-response-tokens")

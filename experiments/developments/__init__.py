@@ -1,0 +1,1 @@
+"""Measurements on real Lean developments, for docs/developments.md and docs/prove.md."""

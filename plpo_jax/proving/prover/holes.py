@@ -1,0 +1,126 @@
+"""One hole: from its goals to text that can stand in its place."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from lean_bridge.development.document import Document, Goal, Hole
+from lean_bridge.development.sources import Development
+from plpo_jax.proving.prover.moves import Move, Moves
+from plpo_jax.proving.prover.precedents import precedents
+from plpo_jax.proving.prover.search import Search
+
+Suggest = Callable[[Goal], Sequence[str]]
+"""Gives tactics that may prove a goal, such as a model's samples."""
+
+BEFORE_SUGGESTIONS = 0.25
+"""The share of a hole's time after which suggestions are asked for. Most holes are filled sooner."""
+TIDYING_SECONDS = 1.5
+
+
+class Outcome(NamedTuple):
+    text: str | None
+    """What takes the place of the `sorry`, already indented."""
+    seconds: float
+    why_not: str = ""
+
+
+def warm_up(development: Development, document: Document, goal: Goal) -> None:
+    """Builds the indexes of the imports, ours and that of `exact?`, which last as long as the process."""
+    document.similar(goal, 1)
+    document.step(goal, "by have : True ∨ False := by exact?", development.settings.import_seconds)
+
+
+class Filler:
+    def __init__(self, development: Development, document: Document, hole: Hole, seconds: float) -> None:
+        self._development, self._document, self._hole, self._seconds = development, document, hole, seconds
+        self._accepted: dict[str, str] = {}
+
+    def fill(self, goals: Sequence[Goal], statement: str = "", suggest: Suggest | None = None) -> Outcome:
+        """`statement` is that of the theorem around the hole. The time that `suggest` takes is extra."""
+        started, proofs = time.monotonic(), []
+        if not goals:
+            return Outcome(None, 0, "Lean never comes to it")
+        if not all(goal.is_proof for goal in goals):
+            return Outcome(None, 0, "it stands for data, and only proofs are filled in")
+        for goal in goals:
+            accepts = self._accepts if len(goals) == 1 else lambda _: True
+            proof = self._prove(goal, statement, accepts, suggest, self._seconds / len(goals))
+            if proof is None:
+                return Outcome(None, time.monotonic() - started)
+            proofs.append(proof)
+        proof = _any_of(list(dict.fromkeys(proofs)))
+        return Outcome(self._accepted[proof] if self._accepts(proof) else None, time.monotonic() - started)
+
+    def _prove(
+        self,
+        goal: Goal,
+        statement: str,
+        accepts: Callable[[str], bool],
+        suggest: Suggest | None,
+        seconds: float,
+    ) -> str | None:
+        document, deadline = self._document, time.monotonic() + seconds
+        moves = Moves(
+            document, goal, self._hole.name, precedents(self._development, document, goal, statement)
+        )
+        search, proof = Search(document, goal, moves, accepts, seconds), None
+        if suggest and not (proof := search.run(seconds * BEFORE_SUGGESTIONS)):
+            paused = time.monotonic()
+            search.add(move for tactics in suggest(goal) for move in self._suggested(tactics))
+            deadline += time.monotonic() - paused
+        proof = proof or search.run(deadline - time.monotonic())
+        return proof and search.tidied(proof, min(TIDYING_SECONDS, deadline - time.monotonic()))
+
+    def _suggested(self, tactics: str) -> Iterator[Move]:
+        own_name = self._hole.name.rpartition(".")[2]
+        if own_name and own_name in re.findall(r"[\w'?!]+", tactics):
+            yield Move(tactics, 10, 0.3, kind="whole")
+        yield Move(tactics, 10, 0.3, 0.3)
+        yield Move(tactics, 0.4, 0.8, kind="repair")
+
+    def _accepts(self, tactics: str) -> bool:
+        if tactics not in self._accepted:
+            for text in self._forms(tactics):
+                if self._document.fill(self._hole, text, self._seconds).proved:
+                    self._accepted[tactics] = text
+                    break
+        return tactics in self._accepted
+
+    def _forms(self, tactics: str) -> list[str]:
+        """Ways to write it there, from the plainest to one in brackets, which is always safe."""
+        document, hole = self._document, self._hole
+        before = document.data[: hole.start].rpartition(b"\n")[2].decode()
+        after = document.data[hole.stop :].partition(b"\n")[0].decode().strip()
+        if hole.is_term and re.fullmatch(r"exact [^\n;]*", tactics):
+            term = tactics.removeprefix("exact ")
+        else:
+            term = "by " + _hanging(tactics, len("by ")) if hole.is_term else tactics
+        bracketed = _hanging(f"({_hanging(term, 1)})", len(before))
+        opened = re.search(r"(?:^|:=|=>|[⟨(,·]|\bby|\bfrom)\s*$", before)
+        if hole.is_term and not (opened and (not after or after[0] in ",⟩)}]" or after.startswith("--"))):
+            return [bracketed]
+        if not hole.is_term and not opened and re.search(r"[\n;]", tactics):
+            return [bracketed]
+        forms = [_hanging(term, len(before)), bracketed]
+        if "\n" in tactics and before.strip(
+            " ·"
+        ):  # In line with the hole, the rest would stand far to the right.
+            indent = len(before) - len(before.lstrip(" ·")) + 2
+            if not after:
+                forms.insert(0, "by" * hole.is_term + _hanging(f"\n{tactics}", indent))
+            if not hole.is_term and not re.search(r"\n[ ·|]| by\b", tactics):
+                forms.insert(0, tactics.replace("\n", "; "))
+        return forms
+
+
+def _hanging(text: str, columns: int) -> str:
+    return text.replace("\n", "\n" + " " * columns)
+
+
+def _any_of(proofs: Sequence[str]) -> str:
+    """For a `sorry` that has several goals."""
+    return (
+        proofs[0] if len(proofs) == 1 else "solve" + "".join(f"\n| {_hanging(proof, 2)}" for proof in proofs)
+    )

@@ -1,0 +1,145 @@
+"""What the theorems that resemble a goal have to teach: their proofs, their tactics and the lemmas that they cite."""
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from lean_bridge import lexing
+from lean_bridge.development.background import features, likeness, without_comments
+from lean_bridge.development.document import Document, Goal, Known
+from lean_bridge.development.sources import Development
+from lean_bridge.outline import Block, bare_block, walk
+from lean_bridge.reading.theorems import theorems_in
+
+CANDIDATES, KEPT = 60, 20
+"""How many theorems Lean ranks by their types, and how many are left once their texts are compared too."""
+
+_NAME = re.compile(r"(?<![\w.'])[^\W\d][\w'?!]*(?:\.[^\W\d][\w'?!]*)*")
+_PART = re.compile(r"[^\W_]+[?!']*")
+_SYMBOL = re.compile(r"[^\W_]+[?!']*|[^\w\s]+")
+_ARMS = re.compile(r"\s+with\b.*", re.DOTALL)
+
+
+class Borrowed(NamedTuple):
+    tactics: str
+    weight: float
+    """From 0 to 1: how like the goal its theorem is."""
+    recursive: bool = False
+    """Whether it cites the theorem being proved, which only the whole declaration can."""
+
+
+@dataclass
+class Precedents:
+    proofs: list[Borrowed] = field(default_factory=list)
+    openings: Counter[str] = field(default_factory=Counter)
+    """The tactics that those proofs begin with, by weight."""
+    steps: Counter[str] = field(default_factory=Counter)
+    """All of their tactics."""
+    lemmas: Counter[Known] = field(default_factory=Counter)
+    """The theorems themselves, and the theorems and definitions that they cite."""
+
+
+def precedents(development: Development, document: Document, goal: Goal, statement: str) -> Precedents:
+    """`statement` is that of the theorem around the goal, if there is one."""
+    own, scored = _after_modifiers(statement), []
+    wanted = features(own)
+    for known, of_goal, of_own in document.similar(goal, CANDIDATES):
+        text = without_comments(development.text_of(known, document))
+        for theorem in theorems_in(text)[:1]:
+            signature = theorem.statement.removesuffix(":= by").rstrip()
+            alike = (
+                (of_goal * of_own) ** 0.5
+                + likeness(wanted, features(signature))
+                + 0.15 * (known.module is None)
+            )
+            scored.append((alike / 2, known, signature, text[theorem.start + len(signature) :]))
+    scored.sort(key=lambda entry: -entry[0])
+
+    found = Precedents()
+    for rank, (alike, known, signature, body) in enumerate(scored[:KEPT]):
+        weight, tactics = min(1, alike) / (1 + rank / 2), as_tactics(body)
+        found.lemmas[known] += weight  # type: ignore[assignment]
+        forms = list(dict.fromkeys([_adapted(tactics, signature, own), tactics]))
+        names = sorted({part for form in forms for part in _names(form)})
+        for cited in document.resolve(goal, known.name.rpartition(".")[0], names):
+            found.lemmas[cited] += weight * (cited != known)  # type: ignore[assignment]
+        for form in forms:
+            recursive = bool(own) and _declared(own) in _NAME.findall(form)
+            found.proofs.append(Borrowed(form, weight / len(forms) ** 0.5, recursive))
+            _count_steps(form, weight / len(forms), found)
+    return found
+
+
+def as_tactics(body: str) -> str:
+    """What follows a theorem's type, as tactics that begin in the first column."""
+    body = re.split(r"\n\s*(?:termination_by|decreasing_by)\b", body)[0].rstrip()
+    opening = re.match(r"\s*(?::=\s*(?P<by>by\b)?|(?P<where>where\b))?", body)
+    assert opening
+    rest = body[opening.end() if opening[0].strip() else 0 :]
+    first, _, later = rest.partition("\n")
+    later = textwrap.dedent(later)
+    if opening["by"]:
+        return f"{first.strip()}\n{textwrap.indent(later, '  ')}".rstrip() if first.strip() else later
+    term = f"{first.strip()}\n{textwrap.indent(later, '  ')}".rstrip() if first.strip() or not later else ""
+    term = term or ("\n" + textwrap.indent(later, "  ") if "\n" in later else later)
+    before, after = ("{ ", " }") if opening["where"] else ("@fun " * (not opening[0].strip()), "")
+    return f"exact {before}{term}{after}".replace(" \n", "\n")
+
+
+def _after_modifiers(statement: str) -> str:
+    found = theorems_in(statement)
+    return statement[found[0].start :] if found else ""
+
+
+def _declared(signature: str) -> str:
+    return next(iter(_NAME.findall(signature)[1:]), "")
+
+
+def _names(tactics: str) -> Iterator[str]:
+    """Each dotted name, and each start and end of one: `h.trans`, like `foo.symm`, hides a lemma's name."""
+    for name in _NAME.findall(lexing.code_of(tactics)):
+        parts = name.split(".")
+        yield from (name, parts[-1], ".".join(parts[:-1]) or name)
+
+
+def _adapted(tactics: str, theirs: str, ours: str) -> str:
+    """With each word changed as it is between the two statements: `min` to `max`, say, in `le_min_iff` too."""
+    if not ours:
+        return tactics
+    old, new, changes = _SYMBOL.findall(theirs), _SYMBOL.findall(ours), dict[str, str]()
+    for kind, start, stop, first, last in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if kind == "replace" and stop - start == last - first:
+            pairs = zip(old[start:stop], new[first:last], strict=True)
+            changes = {
+                one: other for one, other in pairs if _PART.match(one) and _PART.match(other)
+            } | changes
+
+    def change(name: re.Match[str]) -> str:
+        if name[0] == _declared(theirs):
+            return _declared(ours)
+        return _PART.sub(lambda part: changes.get(part[0], part[0]), name[0])
+
+    return _NAME.sub(change, tactics)
+
+
+def _count_steps(tactics: str, weight: float, into: Precedents) -> None:
+    root = bare_block(tactics)
+    steps = dict.fromkeys(
+        step for block in walk([root]) if not block.is_term for step in _steps(tactics, block)
+    )
+    into.steps.update(dict.fromkeys(steps, weight))
+    into.openings.update(dict.fromkeys(list(steps)[:1], weight))
+
+
+def _steps(tactics: str, block: Block) -> Iterator[str]:
+    """A block's tactics of one line. Of an `induction` or a `cases` with arms, the part before them."""
+    for step in block.steps:
+        text = tactics[step.start : step.end]
+        if text.startswith(("induction ", "cases ", "fun_induction ", "fun_cases ")):
+            text = _ARMS.sub("", text)
+        if (not step.blocks or "\n" not in text) and not text.startswith(("·", "case ", "next ", "|")):
+            yield " ".join(text.split())

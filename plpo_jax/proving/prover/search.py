@@ -1,0 +1,206 @@
+"""Best-first search over goals. A move that leaves several needs a proof of each, and they are taken in turn."""
+
+import heapq
+import itertools
+import re
+import textwrap
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from lean_bridge import lexing
+from lean_bridge.development.document import Document, Goal, Step
+from lean_bridge.problem import Problem
+from lean_bridge.repair import repair
+from lean_bridge.response import fenced
+from lean_bridge.settings import LeanSettings
+from lean_bridge.verdict import Verdict
+from plpo_jax.proving.prover.moves import Move, Moves, with_hints
+
+MOST_DEPTH, MOST_GOALS = 8, 12
+REPAIRS = ("simp_all", "omega", "grind")
+
+_HEAD = "theorem hole : True := "
+_GRIND = re.compile(r"grind \[([^\[\]\n]*)\]")
+_HINTS = re.compile(r"\b(?:grind|simp|simp_all) \[([^\[\]\n]*)\]")
+
+
+@dataclass(eq=False)
+class _Node:
+    goal: Goal
+    promise: float
+    depth: int
+    parent: "_Split | None"
+    solved: bool = False
+
+    def path(self) -> Iterator["_Node"]:
+        yield self
+        if self.parent:
+            yield from self.parent.node.path()
+
+
+@dataclass(eq=False)
+class _Split:
+    node: _Node
+    tactics: str
+    goals: Sequence[Goal]
+    proofs: list[str] = field(default_factory=list)
+
+
+class Search:
+    """`run` may be called again with more time, and goes on from where it stopped."""
+
+    def __init__(
+        self, document: Document, goal: Goal, moves: Moves, accepts: Callable[[str], bool], seconds: float
+    ) -> None:
+        """`accepts` has the last word on a proof. `seconds` is the whole budget, which scales each move's limit."""
+        self._document, self._moves, self._accepts, self._budget = document, moves, accepts, seconds
+        self._root, self._deadline = _Node(goal, 1, 0, None), 0.0
+        self._queue: list[tuple[float, int, _Node, Move | None]] = []
+        self._order, self._seen = itertools.count(), set[tuple[str, ...]]()
+        self._unfit = set[str]()
+        self._open(self._root)
+
+    def add(self, moves: Iterable[Move]) -> None:
+        """More moves for the first goal."""
+        self._push(self._root, moves)
+
+    def run(self, seconds: float) -> str | None:
+        """Tactics that prove the goal, beginning in the first column."""
+        self._deadline = time.monotonic() + seconds
+        while self._queue and time.monotonic() < self._deadline:
+            *_, node, move = heapq.heappop(self._queue)
+            if any(one.solved for one in node.path()):
+                continue
+            if move is None:
+                self._push(node, self._moves.of(node.goal, node.depth))
+            elif (proof := self._try(node, move)) and (whole := self._solve(node, proof)):
+                return whole
+        return None
+
+    def tidied(self, proof: str, seconds: float) -> str:
+        """Without the hints that it does not need, as far as there is time to tell."""
+        self._deadline, best, number = time.monotonic() + seconds, proof, 0
+        while number < len(lists := list(_HINTS.finditer(best))):
+            found, hints = lists[number], lists[number][1].split(", ")
+            before, after = best[: found.start(1) - len(" [")], best[found.end() :]
+            for hint in reversed(hints.copy()):
+                fewer = [other for other in hints if other != hint]
+                shorter = before + (f" [{', '.join(fewer)}]" if fewer else "") + after
+                if self._closes(self._root.goal, shorter, self._left()):
+                    best, hints = shorter, fewer
+            number += bool(hints)
+        return best if best == proof or self._accepts(best) else proof
+
+    def _left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _closes(self, goal: Goal, tactics: str, seconds: float) -> bool:
+        if seconds <= 0:
+            return False
+        step = self._document.step(goal, _by(tactics), seconds)
+        return step.verdict.proved and not step.goals
+
+    def _open(self, node: _Node) -> None:
+        """Listing a goal's moves takes Lean some time, so it waits its turn like one of them."""
+        heapq.heappush(self._queue, (-node.promise * 10, next(self._order), node, None))
+
+    def _push(self, node: _Node, moves: Iterable[Move]) -> None:
+        best: dict[tuple[str, str], Move] = {}
+        for move in sorted(moves, key=lambda move: -move.chance / move.seconds):
+            best.setdefault((move.tactics, move.kind), move)
+        for move in best.values():
+            heapq.heappush(
+                self._queue, (-node.promise * move.chance / move.seconds, next(self._order), node, move)
+            )
+
+    def _try(self, node: _Node, move: Move) -> str | None:
+        """A proof of the node's goal, if the move gives one at once."""
+        usual = (0.2 + 5 * move.seconds) * max(0.3, node.promise**0.5)
+        seconds = min(self._left(), usual * max(1, self._budget / 10))
+        if move.kind == "whole":
+            return move.tactics
+        if move.kind == "repair":
+            return self._repair(node.goal, move.tactics, seconds / 2)
+        tactics, (verdict, goals, suggestions) = self._step(node.goal, move.tactics, seconds)
+        if not verdict.proved:
+            return None
+        if suggestions:
+            found = textwrap.dedent(suggestions[0])
+            return found if not goals and self._closes(node.goal, found, self._left()) else None
+        if not goals:
+            return tactics
+        if move.onward and node.depth < MOST_DEPTH and self._is_new(node, goals):
+            depth = node.depth + (move.onward < 1)
+            promise = node.promise * move.onward / len(goals) ** 0.25
+            self._open(_Node(goals[0], promise, depth, _Split(node, tactics, goals)))
+        return None
+
+    def _step(self, goal: Goal, tactics: str, seconds: float) -> tuple[str, Step]:
+        """`grind` fails at a hint that it can find no pattern in. Such a hint is dropped, now and from now on."""
+        listed = _GRIND.fullmatch(tactics)
+        if not listed:
+            return tactics, self._document.step(goal, _by(tactics), seconds)
+        hints = [hint for hint in listed[1].split(", ") if hint not in self._unfit]
+        tactics = with_hints("grind", hints)
+        step = self._document.step(goal, _by(tactics), seconds)
+        for error in step.verdict.errors[:1]:
+            culprit = _by(tactics).split("\n")[-1][error.column :].rstrip("]").split(", ")[0]
+            if culprit in hints:
+                self._unfit.add(culprit)
+                return self._step(goal, tactics, min(seconds, self._left()))
+        return tactics, step
+
+    def _is_new(self, node: _Node, goals: Sequence[Goal]) -> bool:
+        texts = tuple(map(_without_tag, goals))
+        repeats = texts in self._seen or any(_without_tag(one.goal) in texts for one in node.path())
+        self._seen.add(texts)
+        return (
+            not repeats
+            and len(goals) <= MOST_GOALS
+            and all(goal.is_proof and goal.is_closed for goal in goals)
+        )
+
+    def _solve(self, node: _Node, proof: str) -> str | None:
+        """Passes a goal's proof upwards. Gives the first goal's, if that is then complete and accepted."""
+        split = node.parent
+        if split is None:
+            return proof if self._accepts(proof) else None
+        node.solved = True
+        split.proofs.append(proof)
+        if len(split.proofs) == len(split.goals):
+            return self._solve(split.node, _joined(split.tactics, split.proofs))
+        following = _Node(split.goals[len(split.proofs)], min(1, node.promise * 1.3), node.depth, split)
+        self._push(following, [Move(proof, 1, 0.05)])
+        self._open(following)
+        return None
+
+    def _repair(self, goal: Goal, tactics: str, seconds: float) -> str | None:
+        def judge(code: str, seconds: float) -> Verdict:
+            proof = lexing.blank(_HEAD) + code.removeprefix(_HEAD)
+            return self._document.step(goal, proof, seconds, recover=True).verdict
+
+        if seconds <= 0:
+            return None
+        limits = replace(LeanSettings(), proof_seconds=seconds, step_seconds=seconds)
+        problem, response = Problem("hole", "", f"{_HEAD}by"), fenced(_HEAD + _by(tactics))
+        mended = repair(problem, response, judge=judge, tactics=REPAIRS, settings=limits, seed=0)
+        return (
+            textwrap.dedent(mended.proof.removeprefix(problem.statement)).strip() if mended.repaired else None
+        )
+
+
+def _by(tactics: str) -> str:
+    return "by\n" + textwrap.indent(tactics, "  ")
+
+
+def _without_tag(goal: Goal) -> str:
+    return re.sub(r"\Acase .*\n", "", goal.text)
+
+
+def _joined(tactics: str, proofs: Sequence[str]) -> str:
+    if len(proofs) == 1:
+        return f"{tactics}\n{proofs[0]}"
+    if len(set(proofs)) == 1 and re.fullmatch(r"[^\n;]*", tactics + proofs[0]) and " by " not in tactics:
+        return f"{tactics} <;> {proofs[0]}"
+    return "\n".join([tactics, *("· " + proof.replace("\n", "\n  ") for proof in proofs)])
