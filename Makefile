@@ -7,13 +7,16 @@ OUT ?= runs/demo
 SEED ?= 0
 TUNIX_PYTHON ?= python3.12
 
-.PHONY: setup demo demo-lemmas eprover test test-wheel test-vllm lint bench bench-gpu
+.PHONY: setup demo demo-core demo-lemmas eprover test test-wheel test-vllm lint bench bench-gpu
 
 setup: .venv/.installed
 	$(BIN)/plpo setup
 
 demo: setup
 	$(BIN)/plpo demo --out "$(OUT)" --seed $(SEED)
+
+demo-core: setup
+	$(BIN)/plpo demo-core --out "$(OUT)-core" --seed $(SEED)
 
 demo-lemmas: .venv/.installed eprover
 	$(BIN)/plpo lemmas demo --out "$(OUT)-lemmas" --seed $(SEED)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -7,6 +8,7 @@ import pytest
 
 from lean_bridge.pool import LeanPool
 from lean_bridge.settings import LeanSettings
+from tests import lake
 
 # The tests' programs are tiny, so nearly all their time would go to optimising them.
 QUICK_COMPILATION = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
@@ -27,6 +29,22 @@ SLOWEST = ("tests/plpo_jax/cli/", "tests/gnn/test_commands.py", "tests/plpo_jax/
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items.sort(key=lambda item: not item.nodeid.startswith(SLOWEST))
+
+
+@pytest.fixture(scope="session")
+def garden(tmp_path_factory):
+    """A built Lake project with every way to write a theorem. Copy it before changing it."""
+    return lake.built(shutil.copytree(lake.GARDEN, tmp_path_factory.mktemp("lake") / "my garden"))
+
+
+@pytest.fixture(scope="session")
+def extracted(garden, tmp_path_factory):
+    """The folder that `plpo extract` writes for it."""
+    from plpo_jax.cli.main import main
+
+    out = tmp_path_factory.mktemp("extracted")
+    assert main(["extract", str(garden), "--out", str(out), "--heldout-share", "0.2"]) == 0
+    return out
 
 
 @pytest.fixture(scope="session")

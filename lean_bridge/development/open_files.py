@@ -32,6 +32,7 @@ class OpenFiles:
         self._development: Development | None = None
         self._open: dict[str | None, Supervisor] = {}
         """By `Problem.home`, the one used last at the end."""
+        self._sizes: dict[str | None, float] = {}
         self._busy: set[Supervisor] = set()
         self._warned: set[str] = set()
         self._changed, self._closed = threading.Condition(), False
@@ -71,6 +72,8 @@ class OpenFiles:
         finally:
             with self._changed:
                 self._busy.remove(supervisor)
+                self._sizes[problem.home] = supervisor.memory_gb()
+                self._make_room()
                 if self._closed:
                     supervisor.stop()
                 self._changed.notify_all()
@@ -85,12 +88,13 @@ class OpenFiles:
         text = read_source(path)
         if digest_of(text) != place.digest:
             raise _Changed(f"{path} has changed since extraction. Restore it, or run `plpo extract` again.")
-        self._make_room()
         return Supervisor(partial(self._development.open, path, text), self._settings)
 
     def _make_room(self) -> None:
-        used = sum(supervisor.memory_gb() for supervisor in self._open.values())
-        for home, supervisor in list(self._open.items()):
-            if supervisor not in self._busy and (used > self._memory_gb or len(self._open) >= MOST_OPEN):
-                used -= supervisor.memory_gb()
-                self._open.pop(home).stop()
+        """Closes the files that were used longest ago, but never the last one."""
+        while sum(self._sizes.values()) > self._memory_gb or len(self._open) > MOST_OPEN:
+            idle = (home for home in list(self._open)[:-1] if self._open[home] not in self._busy)
+            if (home := next(idle, None)) is None:
+                return
+            self._sizes.pop(home, None)
+            self._open.pop(home).stop()

@@ -45,38 +45,47 @@ class Options:
 
 
 def run(options: Options) -> None:
-    from plpo_jax.runs import folder, identity, records
+    from plpo_jax.runs import folder, identity
 
     for name, least in LEAST.items():
         require(getattr(options, name) >= least, f"--{name} must be at least {least}")
     out, started = options.out, time.monotonic()
-    start, common = out / "start-model", {"scale": "tiny", "seed": options.seed}
     with folder.claim(out, "demo", identity.describe(options)):
         log.info("1/4 Generating problems, and checking their proofs with Lean")
         _prepare(options)
+        tuning = {"model": out / "blank-model", "holdout": options.proofs // 2, "epochs": options.epochs}
+        before, after = train_and_evaluate(out, options.seed, tuning, {"iterations": options.iterations}, {})
+    print_rates(before, after, time.monotonic() - started)
+    _suggest(out)
 
-        log.info("2/4 Fine-tuning a new model on %d proofs", options.proofs)
-        limits = {"holdout": options.proofs // 2, "epochs": options.epochs}
-        call(
-            sft, model=out / "blank-model", problems=out / "proofs.jsonl", out=out / "sft", **limits, **common
-        )
-        if not start.exists():
-            export.execute(export.Options(run=out / "sft", out=start))
 
-        log.info("3/4 Training with PLPO on Lean's rewards")
-        rl = {"problems": out / "train.jsonl", "iterations": options.iterations}
-        call(train, "plpo", model=start, out=out / "plpo", **rl, **common)
+def train_and_evaluate(
+    out: Path, seed: int, tuning: dict[str, Any], training: dict[str, Any], sampling: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Stages 2 to 4, on the folder's proofs.jsonl, train.jsonl and heldout.jsonl. Gives both evaluations.
 
-        log.info("4/4 Evaluating both models on %d held-out statements", options.heldout)
-        before, after = (
-            call(evaluate, model=model, problems=out / "heldout.jsonl", out=out / f"eval-{name}", **common)
-            for name, model in (("start", start), ("end", out / "plpo"))
-        )
-        rates = {key: {"start": before[key], "end": after[key]} for key in ("pass_at_1", "pass_at_8")}
-        records.write_json(
-            out / "summary.json", {"heldout_problems": after["problems"], "seed": options.seed, **rates}
-        )
-    _report(out, before, after, time.monotonic() - started)
+    `tuning` holds flags for `sft`, `training` for `train`, and `sampling` for `train` and `eval`.
+    """
+    from plpo_jax.runs import records
+
+    start, common = out / "start-model", {"scale": "tiny", "seed": seed}
+    log.info("2/4 Fine-tuning on the proofs")
+    call(sft, problems=out / "proofs.jsonl", out=out / "sft", **tuning, **common)
+    if not start.exists():
+        export.execute(export.Options(run=out / "sft", out=start))
+
+    log.info("3/4 Training with PLPO on Lean's rewards")
+    common |= sampling
+    call(train, "plpo", model=start, problems=out / "train.jsonl", out=out / "plpo", **common | training)
+
+    log.info("4/4 Evaluating both models on the held-out statements")
+    before, after = (
+        call(evaluate, model=model, problems=out / "heldout.jsonl", out=out / f"eval-{name}", **common)
+        for name, model in (("start", start), ("end", out / "plpo"))
+    )
+    rates = {key: {"start": before[key], "end": after[key]} for key in ("pass_at_1", "pass_at_8")}
+    records.write_json(out / "summary.json", {"heldout_problems": after["problems"], "seed": seed, **rates})
+    return before, after
 
 
 def _prepare(options: Options) -> None:
@@ -92,17 +101,23 @@ def _prepare(options: Options) -> None:
     )
 
 
-def _report(out: Path, before: dict[str, Any], after: dict[str, Any], seconds: float) -> None:
+def print_rates(before: dict[str, Any], after: dict[str, Any], seconds: float) -> None:
     print(
         f"\nOn {after['problems']} held-out statements, {after['samples']} samples each ({seconds / 60:.1f} minutes):\n"
     )
     print("                pass@1   pass@8")
     for name, summary in (("fine-tuned", before), ("after PLPO", after)):
         print(f"  {name}   {summary['pass_at_1']:7.1%}  {summary['pass_at_8']:7.1%}")
-    if proof := _new_proof(out):
-        print(proof)
-    command = str(Path(sys.executable).with_name("plpo")).removeprefix(f"{Path.cwd()}/")
-    plpo, folder = shlex.quote(command), shlex.quote(str(out))
+
+
+def own_command() -> str:
+    """`plpo` as the user can type it from here."""
+    return shlex.quote(str(Path(sys.executable).with_name("plpo")).removeprefix(f"{Path.cwd()}/"))
+
+
+def _suggest(out: Path) -> None:
+    print(new_proof(out))
+    plpo, folder = own_command(), shlex.quote(str(out))
     print(
         "What to try next:\n\n"
         "  # Another algorithm, with proof repair, from the same starting model\n"
@@ -116,8 +131,8 @@ def _report(out: Path, before: dict[str, Any], after: dict[str, Any], seconds: f
     )
 
 
-def _new_proof(out: Path) -> str | None:
-    """The longest proof among the statements whose count of successes rose most."""
+def new_proof(out: Path) -> str:
+    """The longest proof among the statements whose count of successes rose most. Empty if none passed."""
     from plpo_jax.runs.records import read_rows
 
     def successes(name: str) -> dict[str, list[str]]:
@@ -127,7 +142,7 @@ def _new_proof(out: Path) -> str | None:
     before, after = successes("start"), successes("end")
     solved = [problem for problem in read_problems(out / "heldout.jsonl") if after.get(problem.id)]
     if not solved:
-        return None
+        return ""
     problem = max(solved, key=lambda p: (len(after[p.id]) - len(before[p.id]), len(after[p.id][0])))
     code = problem.header + problem.statement + after[problem.id][0].partition("```")[0].rstrip()
     return (

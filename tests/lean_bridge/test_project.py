@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from lean_bridge import toolchain
 from lean_bridge.errors import BadInput
 from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
-from lean_bridge.process import Command, run
 from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
 from lean_bridge.verdict import Reason
+from tests.lake import built
 from tests.lean_bridge.samples import DATA, answer, theorem
 
 HEADER = "import Toy\nset_option maxHeartbeats 0\nopen scoped Doubling\n"
@@ -21,12 +20,7 @@ DOUBLE = Problem("double", HEADER, "theorem demo (n : ℕ) : ∃ k, n‼ = 2 * k
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    folder = shutil.copytree(DATA / "project", tmp_path_factory.mktemp("lake") / "toy project")
-    lean = toolchain.setup()
-    (folder / "lean-toolchain").write_text(f"leanprover/lean4:v{lean.version}\n")
-    built = run(Command([lean.root / "bin" / "lake", "build"], toolchain.environment(lean.root), folder))
-    assert built.returncode == 0, built.stdout + built.stderr
-    return folder
+    return built(shutil.copytree(DATA / "project", tmp_path_factory.mktemp("lake") / "toy project"))
 
 
 @pytest.fixture(scope="module")

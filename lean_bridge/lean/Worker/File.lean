@@ -131,11 +131,12 @@ def advance (file : File) (keepTrees := false) : CheckM (Option Snapshot) := do
   let (input, started) := (← file.input.get, ← IO.monoNanosNow)
   let (before, parser) := (← file.snapshots.get).back?.elim file.start fun last => (last.after, last.next)
   let (stx, next, log) := parseNext input parser before
-  if Parser.isTerminalCommand stx && !log.hasErrors then return none
+  let isLast := stx.isOfKind ``Parser.Command.eoi || stx.isOfKind ``Parser.Command.exit
+  if isLast && !log.hasErrors then return none
   let enabled := keepTrees || !(holesIn stx).isEmpty
   environmentsRef.set (some {})
   let (_, after) ← inCommand input stx { before with infoState.enabled := enabled } do
-    unless Parser.isTerminalCommand stx do withLogging (Command.elabCommandTopLevel stx)
+    unless isLast do withLogging (Command.elabCommandTopLevel stx)
   let nanoseconds := (← IO.monoNanosNow) - started
   let (found, _) ← inCommand input stx before (theoremsIn stx)
   let errors := (log ++ after.messages).toArray.filter (·.severity == .error)

@@ -113,7 +113,7 @@ def Goal.step (goal : Goal) (proof : String) (recover : Bool) : CheckM (List MVa
   requireGuard input (guardTree policy stx)
   let stx := capHeartbeats policy.heartbeats (stripModifiers #[] stx)
   let tactics : TermElabM (List MVarId) := withRef stx do
-    if recover then Term.withSynthesize (Term.runTactic goal.id stx .term) *> pure []
+    if recover then Term.withSynthesize (Term.runTactic goal.id stx .term) *> addTraceAsMessages *> pure []
     else Term.withSynthesize (Tactic.run goal.id (Tactic.withoutRecover (Tactic.evalTactic stx[1])))
   let goal := { goal with context.fileMap := input.fileMap, core.infoState := { enabled := proof.contains '?' } }
   let (left, after) ← goal.run (tactics.run' { declName? := goal.declaration?, errToSorry := recover })

@@ -1,0 +1,1 @@
+theorem never_built : True := trivial
