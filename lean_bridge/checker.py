@@ -33,7 +33,7 @@ class Checker:
     """The processes for places in files. Without them, only problems with a header can be judged."""
 
     def verify(self, problem: Problem, response: str) -> Verdict:
-        block = find_code(defused(response, problem.statement))
+        block = find_code(_defused(response, problem))
         if block is None:
             return rejection(Reason.NO_CODE, "The response has no block of Lean code.")
         code = without_header(block.code, problem.header)
@@ -46,7 +46,7 @@ class Checker:
         # Loading comes first, so that a slow import is not charged to the repair's time.
         loaded = self._run(problem, None, self.settings.proof_seconds)
         tactics = self._tactics(problem) if loaded.proved else ()
-        judge, response = partial(self._judge, problem), defused(response, problem.statement)
+        judge, response = partial(self._judge, problem), _defused(response, problem)
         return repair(problem, response, judge=judge, tactics=tactics, settings=self.settings, seed=seed)
 
     def _run(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
@@ -72,6 +72,10 @@ class Checker:
             tactics = automation.available(self.settings, judge)
             self.caches.tactics.put(key, tactics)
         return tactics
+
+
+def _defused(response: str, problem: Problem) -> str:
+    return defused(defused(response, problem.proof), problem.statement)
 
 
 def _with_tactics(verdict: Verdict, code: str) -> Verdict:

@@ -31,9 +31,9 @@ def fenced(code: str) -> str:
     return f"```lean4\n{code}\n```"
 
 
-def defused(text: str, statement: str) -> str:
-    """The text, with apostrophes for the fences in its copies of the statement. A doc comment may hold some."""
-    return text.replace(statement, statement.replace("```", "'''")) if "```" in statement else text
+def defused(text: str, code: str) -> str:
+    """The text, with apostrophes for the fences in its copies of some trusted code. Its comments may hold some."""
+    return text.replace(code, code.replace("```", "'''")) if "```" in code else text
 
 
 def has_complete_code(response: str) -> bool:

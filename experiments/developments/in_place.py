@@ -37,7 +37,7 @@ class Options:
     files: tuple[str, ...] = ("",)
     """Only the files whose paths begin with one of these. Each is a row of the table."""
     cheat_every: int = 5
-    """Try to cheat at one place in so many."""
+    """At one place in so many, cite the theorem itself and the next; and, as a control, the one before."""
     timed_files: int = 6
     """For so many files of each row, drawn at random, compare a verdict's time with the file's own."""
     tokenizer: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -74,7 +74,8 @@ def run(options: Options) -> None:
         "Proofs",
         "Verify",
         "Refused",
-        "Cheats passed",
+        "Sees itself or the next",
+        "Sees the one before",
         "Cost: total, median (proofs)",
         "Prompts fit",
     ]
@@ -91,7 +92,7 @@ def _measure(
         started = time.perf_counter()
         verdict = pool.verify(problem, fenced(problem.proof))
         seconds = time.perf_counter() - started
-        cheats = _cheats(problem, problems[index + 1 : index + 2]) if index % options.cheat_every == 0 else []
+        probed = verdict.proved and index % options.cheat_every == 1
         yield {
             "file": problem.place.file,
             "name": problem.place.name,
@@ -99,16 +100,16 @@ def _measure(
             "error": " ".join(error.text for error in verdict.errors[:1])[:300],
             "seconds": seconds,
             "seconds_in_file": in_file.get(problem.place.name),
-            "cheats": [pool.verify(problem, fenced(cheat)).proved for cheat in cheats],
+            "cheats": [_sees(pool, problem, other) for other in problems[index : index + 2] if probed],
+            "controls": [_sees(pool, problem, problems[index - 1])] if probed else [],
         }
 
 
-def _cheats(problem: Problem, later: Sequence[Problem]) -> list[str]:
-    """The theorem proved by itself; and its author's proof after a helper that only mentions the next theorem."""
-    assert problem.place
-    own = f"{problem.statement} := by\n  intros\n  apply _root_.{problem.place.name} <;> assumption"
-    names = [one.place.name for one in later if one.place]
-    return [own, *(f"example : True := have := @_root_.{name}; .intro\n{problem.proof}" for name in names)]
+def _sees(pool: LeanPool, problem: Problem, other: Problem) -> bool:
+    """Whether the author's proof still passes after a helper that does no more than name the other theorem."""
+    assert other.place
+    helper = f"example : True := have := ``_root_.{other.place.name}; .intro"
+    return pool.verify(problem, fenced(f"{helper}\n{problem.proof}")).proved
 
 
 def _seconds_in_file(problem: Problem, lean: LeanSettings) -> dict[str, float]:
@@ -125,6 +126,7 @@ def _seconds_in_file(problem: Problem, lean: LeanSettings) -> dict[str, float]:
 def _figures(rows: Sequence[records.Row]) -> list[object]:
     refused = Counter(row["reason"] for row in rows if row["reason"] != "proved")
     cheats = [passed for row in rows for passed in row["cheats"]]
+    controls = [passed for row in rows for passed in row["controls"]]
     times = [(row["seconds"], row["seconds_in_file"]) for row in rows if row["seconds_in_file"]]
     cost = ""
     if times:
@@ -135,6 +137,7 @@ def _figures(rows: Sequence[records.Row]) -> list[object]:
         f"{1 - refused.total() / len(rows):.2%}",
         ", ".join(f"{count} `{reason}`" for reason, count in refused.most_common()) or "none",
         f"{sum(cheats)} of {len(cheats):,}",
+        f"{sum(controls):,} of {len(controls):,}",
         cost,
     ]
 

@@ -1,6 +1,7 @@
 """The search of `plpo prove` beside Lean's own tactics, on a sample of extracted theorems with their proofs removed."""
 
 import random
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -15,12 +16,15 @@ import tyro
 
 from lean_bridge.development.document import Document
 from lean_bridge.development.sources import Development, read_source
+from lean_bridge.errors import LeanFailure
 from lean_bridge.local import default_size
 from lean_bridge.problem import Problem
 from lean_bridge.process import Stopped
 from lean_bridge.reading import read_problems
 from lean_bridge.settings import LeanSettings
+from lean_bridge.verdict import Reason
 from plpo_jax.cli import main
+from plpo_jax.errors import require
 from plpo_jax.proving.prover.holes import Filler, warm_up
 from plpo_jax.runs import records
 from plpo_jax.tables import markdown
@@ -42,6 +46,8 @@ class Options:
     """For each theorem and prover, once the file is open and its imports are indexed."""
     provers: tuple[str, ...] = (OURS, "try?", "grind", "exact?")
     """Anything but the first of these defaults is a tactic."""
+    imports: tuple[str, ...] = ()
+    """Modules to import as well, for `prelude` files that lack a tactic. The last are dropped if they clash."""
     lean: LeanSettings = LeanSettings()
 
 
@@ -59,13 +65,17 @@ def run(options: Options) -> None:
 def measure(problems: Sequence[Problem], options: Options) -> list[records.Row]:
     """A row for each problem and prover."""
     done = {(row["id"], row["prover"]): row for row in records.recover_rows(options.out)}
+    require(
+        all(row["settings"] == _settings(options) for row in done.values()),
+        f"{options.out} was measured with other --seconds or --imports",
+    )
     files: dict[str | None, list[tuple[Problem, str]]] = {}
     for problem in sorted(problems, key=lambda one: one.place.line if one.place else 0):
         todo = [(problem, prover) for prover in options.provers if (problem.id, prover) not in done]
         files.setdefault(problem.home, []).extend(todo)
 
     def work(jobs: list[tuple[Problem, str]]) -> None:
-        for row in _in_file(development, jobs, options.seconds):
+        for row in _in_file(development, jobs, options):
             done[row["id"], row["prover"]] = row
             records.append_rows(options.out, [row])
 
@@ -76,24 +86,42 @@ def measure(problems: Sequence[Problem], options: Options) -> list[records.Row]:
 
 
 def _in_file(
-    development: Development, jobs: list[tuple[Problem, str]], seconds: float
+    development: Development, jobs: list[tuple[Problem, str]], options: Options
 ) -> Iterator[records.Row]:
     """A process that dies costs its prover the theorem, and the file is opened again."""
+    seconds = options.seconds
     while jobs:
-        place = jobs[0][0].place
-        assert place
-        path = development.root(place.source) / place.file
-        with closing(development.open(path, read_source(path))) as document:
+        with closing(_open(development, jobs[0][0], options.imports)) as document:
             first = True
             while jobs:
                 problem, prover = jobs.pop(0)
-                row = {"id": problem.id, "prover": prover}
+                row = {"id": problem.id, "prover": prover, "settings": _settings(options)}
                 try:
                     yield row | _attempt(development, document, problem, prover, seconds, warm=first)
                 except Stopped as stop:
                     yield row | {"proved": False, "proof": None, "seconds": seconds, "stopped": str(stop)}
                     break
                 first = False
+
+
+def _settings(options: Options) -> list[object]:
+    return [options.seconds, *options.imports]
+
+
+def _open(development: Development, problem: Problem, imports: Sequence[str]) -> Document:
+    """With as many of the imports as the file can take. One that itself imports the file declares it all twice."""
+    assert problem.place
+    path, added = (
+        development.root(problem.place.source) / problem.place.file,
+        "".join(f"import {m} " for m in imports),
+    )
+    document = development.open(
+        path, re.sub(r"(?m)^(?=(?:public |meta )*import )", added, read_source(path), count=1)
+    )
+    if imports and any(command.errors for command in document.commands()):
+        document.close()
+        return _open(development, problem, imports[:-1])
+    return document
 
 
 def _attempt(
@@ -117,15 +145,23 @@ def _attempt(
         if prover == OURS:
             text, spent, _ = Filler(development, document, hole, seconds).fill(goals, problem.statement)
         document.edit(start, stop, problem.proof)
-    document.load_problem(problem)
+    if not (loaded := document.load_problem(problem)).proved:
+        raise LeanFailure(f"{problem.id} does not load: {loaded}")
     if prover == OURS:
         proved = (
             text is not None and document.judge(f"{problem.statement} := by\n  {text}", 6 * seconds).proved
         )
         return {"proved": proved and spent <= seconds, "proof": text, "seconds": spent}
+    probe = f"example (a b : Nat) (h : a < b) : a < b := by {prover}\nexample (a : Nat) : a < a + 1 := by {prover}"
+    works = document.judge(probe, seconds).reason == Reason.CHANGED_STATEMENT
     started = time.monotonic()
     verdict = document.judge(f"{problem.statement} := by\n  {prover}", seconds)
-    return {"proved": verdict.proved, "reason": verdict.reason, "seconds": time.monotonic() - started}
+    return {
+        "proved": verdict.proved,
+        "reason": verdict.reason,
+        "works": works,
+        "seconds": time.monotonic() - started,
+    }
 
 
 def table(rows: Sequence[records.Row], provers: Sequence[str]) -> str:
@@ -140,11 +176,20 @@ def table(rows: Sequence[records.Row], provers: Sequence[str]) -> str:
         low, high = np.percentile(first[draws].sum(1) / np.maximum(1, own[draws].sum(1)), [2.5, 97.5])
         ratio = f"{first.sum() / max(1, own.sum()):.2f} ({low:.2f} to {high:.2f})" if own is not first else ""
         alone = (own & (sum(proved.values()) == 1)).sum()
+        works = sum(row.get("works", True) for row in rows if row["prover"] == prover)
         lines.append(
-            [f"`{prover}`", f"{own.sum()} ({own.mean():.1%})", alone, f"{median(times or [0]):.2f}", ratio]
+            [
+                f"`{prover}`",
+                works,
+                f"{own.sum()} ({own.mean():.1%})",
+                alone,
+                f"{median(times or [0]):.2f}",
+                ratio,
+            ]
         )
     header = [
         "Prover",
+        "Places where it is imported",
         f"Proved, of {len(first)}",
         "By it alone",
         "Median seconds",

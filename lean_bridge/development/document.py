@@ -200,9 +200,13 @@ class Document(Worker):
         """The theorems and definitions that the names can mean in that namespace."""
         return list(map(Known.read, self._value("resolve", goal=goal.handle, space=namespace, names=names)))
 
-    def fill(self, hole: Hole, text: str, seconds: float) -> Verdict:
-        """Whether the text passes the five checks in the hole's place. Nothing changes."""
-        return self._limited("fill", seconds, start=hole.start, text=text)[0]
+    def fill(self, hole: Hole, text: str, seconds: float, *, lenient: bool = False) -> Verdict:
+        """Whether the text passes the five checks in the hole's place. Nothing changes.
+
+        `lenient` excuses the command's other holes, and what its author relied on. It would excuse the text's own
+        use of those too, so it is only for tactics that `step` has accepted.
+        """
+        return self._limited("fill", seconds, start=hole.start, text=text, lenient=lenient)[0]
 
     def _limited(self, request: str, seconds: float, /, **fields: Any) -> tuple[Verdict, Any]:
         seconds = max(seconds, 0)

@@ -28,8 +28,8 @@ _PLAIN_SETUP: dict[str, Any] = {
 
 
 def read_source(path: Path) -> str:
-    """The text as Lean reads it, with no carriage returns."""
-    return read_text(path, MAX_ROW)
+    """The text as Lean reads it: CRLF is a line end, and a carriage return by itself is not."""
+    return read_text(path, MAX_ROW, newline="").replace("\r\n", "\n")
 
 
 def digest_of(text: str) -> str:
@@ -89,6 +89,11 @@ class Development:
             if not any(_is_under(module, [prefix]) for module in built) and built:
                 raise BadInput(f"--modules: {source} has no built module named {prefix}, or under that name.")
         return built, unbuilt
+
+    def build_of(self, module: str) -> str:
+        """Lake's hash of all that the module was built from, its imports included. Empty for the toolchain's."""
+        trace = _find(self._builds, module, ".trace")
+        return json.loads(trace.read_bytes()).get("depHash", "") if trace else ""
 
     def open(self, path: Path, text: str) -> Document:
         """A new process for the file, with the options that its project gives it. `text` stands for its contents."""

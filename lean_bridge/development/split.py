@@ -12,13 +12,15 @@ from itertools import combinations
 
 FAMILY_SHARE = 0.3
 """Two files are of one family if this share of the larger one's theorems have twins in the other."""
+_IN_A_LIST = {"size": "length", "push": "concat", "pop": "dropLast", "back": "getLast", "back?": "getLast?"}
 _TOO_COMMON = 30
 """A name in more files than this, such as `ext`, says nothing of their kinship."""
 
 
 def twin_key(name: str) -> str:
-    """What a theorem's twins have in common: the last part of their names."""
-    return name.rpartition(".")[2]
+    """What a theorem's twins have in common: the last part of their names, in a list's words and with no prime."""
+    words = name.rpartition(".")[2].rstrip("'").split("_")
+    return "_".join(_IN_A_LIST.get(word, word) for word in words)
 
 
 def families(keys: Mapping[str, Collection[str]]) -> list[list[str]]:
@@ -37,19 +39,30 @@ def families(keys: Mapping[str, Collection[str]]) -> list[list[str]]:
     return sorted({files[0]: files for files in family.values()}.values())
 
 
-def held_out(keys: Mapping[str, Collection[str]], share: float, seed: int) -> set[str]:
-    """Whole families, in a seeded order, up to about that share of the theorems. Never all of them."""
+def held_out(
+    keys: Mapping[str, Collection[str]], share: float, seed: int, decided: Mapping[str, bool] | None = None
+) -> set[str]:
+    """Whole families, in a seeded order, up to about that share of the theorems. Never all of them.
 
-    def size(files: list[str]) -> int:
+    `decided` says for some files whether they are held out. They stay so, since a model may have been trained on
+    the earlier split, and the new files of their families join them.
+    """
+
+    def size(files: Collection[str]) -> int:
         return sum(len(keys[file]) for file in files)
 
-    groups = [files for files in families(keys) if size(files)]
-    groups.sort(key=lambda files: hashlib.sha256(f"{seed} {files[0]}".encode()).digest())
-    room, chosen = share * sum(map(size, groups)), []
+    groups, chosen, open_groups = [files for files in families(keys) if size(files)], [], []
     for files in groups:
-        if size(files) <= room:
+        sides = {file: decided[file] for file in files if decided and file in decided}
+        if sides:
+            chosen += [file for file in files if sides.get(file, all(sides.values()))]
+        else:
+            open_groups.append(files)
+    for files in sorted(
+        open_groups, key=lambda files: hashlib.sha256(f"{seed} {files[0]}".encode()).digest()
+    ):
+        if size(chosen) + size(files) <= share * size(keys):
             chosen += files
-            room -= size(files)
-    if not chosen and share and len(groups) > 1:
-        chosen = min(groups, key=size)
+    if not chosen and share and open_groups and len(groups) > 1:
+        chosen = min(open_groups, key=size)
     return set(chosen)

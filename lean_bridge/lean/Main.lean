@@ -28,7 +28,7 @@ inductive Request where
   /-- Look names up as a proof in this namespace would. -/
   | resolve (goal : Nat) (space : String) (names : Array String)
   /-- Judge the text in place of the `sorry` that begins at this byte. -/
-  | fill (start : Nat) (text : String) (milliseconds : Nat)
+  | fill (start : Nat) (text : String) (lenient : Bool) (milliseconds : Nat)
   deriving FromJson
 
 /-- Keeps the entries used most recently, in two generations. -/
@@ -98,7 +98,7 @@ def serve (session : Session) (request : Request) : CheckM Json := do
   | .step goal proof recover limit => return ← within limit (session.search.step goal proof recover)
   | .similar goal count => return ← session.search.similar (← file) goal count
   | .resolve goal space names => return ← session.search.resolve (← file) goal space.toName names
-  | .fill start text limit => (← file).fill start text limit
+  | .fill start text lenient limit => (← file).fill start text lenient limit
   return .null
 
 def reply (policy : Policy) (outcome : Except Rejection Json) (messages : Array Message) : IO Json := do

@@ -50,6 +50,22 @@ def whole_attempt(attempt: str, statement: str) -> str:
     return attempt.strip() if has_theorem(attempt) else _after_statement(attempt, statement)
 
 
+def as_tactics(body: str) -> str:
+    """What follows a theorem's type, as tactics that begin in the first column."""
+    body = body.rstrip()
+    opening = re.match(r"\s*(?::=\s*(?P<by>by\b)?|(?P<where>where\b))?", body)
+    assert opening
+    rest = body[opening.end() if opening[0].strip() else 0 :]
+    first, _, later = rest.partition("\n")
+    later = textwrap.dedent(later)
+    if opening["by"]:
+        return f"{first.strip()}\n{textwrap.indent(later, '  ')}".rstrip() if first.strip() else later
+    term = f"{first.strip()}\n{textwrap.indent(later, '  ')}".rstrip() if first.strip() or not later else ""
+    term = term or ("\n" + textwrap.indent(later, "  ") if "\n" in later else later)
+    before, after = ("{ ", " }") if opening["where"] else ("@fun " * (not opening[0].strip()), "")
+    return f"exact {before}{term}{after}".replace(" \n", "\n")
+
+
 def _after_statement(proof: str, statement: str) -> str:
     if code_of(proof).strip() in ("", "by", ":= by"):
         return ""

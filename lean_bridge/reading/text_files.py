@@ -58,8 +58,8 @@ def json_document(path: Path) -> Iterator[tuple[int, Row]]:
         raise BadInput(f"{path}, line {line}: not valid JSON: the file must end with the array's `]`")
 
 
-def read_text(path: Path, limit: int, advice: str = "") -> str:
-    with readable(path), path.open(encoding="utf-8-sig") as file:
+def read_text(path: Path, limit: int, advice: str = "", newline: str | None = None) -> str:
+    with readable(path), path.open(encoding="utf-8-sig", newline=newline) as file:
         try:
             text = file.read(limit + 1)
         except UnicodeDecodeError as error:

@@ -64,6 +64,11 @@ def theorems_in(text: str) -> list[Theorem]:
     return [_theorem(text, code, *span) for span in zip(floors, starts, limits, strict=False)]
 
 
+def signature_of(statement: str) -> str:
+    """The statement without its `:= by`."""
+    return statement.removesuffix(":= by").rstrip()
+
+
 def as_header(text: str) -> str:
     """The text before a theorem, made to stand alone: a last `open X in` becomes `open X`."""
     start = scoped_start(text)

@@ -75,4 +75,4 @@ def run(options: Options) -> None:
     for result in prove(options.file, out, seconds=options.seconds, lean=lean, sample=sample):
         print(json.dumps(asdict(result), ensure_ascii=False), flush=True)
         proved.append(result.proved)
-    log.info("Filled in %d of %d holes: %s", sum(proved), len(proved), out)
+    log.info("Filled in %d of %d holes", sum(proved), len(proved))

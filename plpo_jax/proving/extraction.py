@@ -27,7 +27,7 @@ from plpo_jax.runs import folder, identity, records
 log = logging.getLogger(__name__)
 
 VERSION = 1
-"""Of the files under `files/`. One of another version is made again."""
+"""Of `split.json`, and of the files under `files/`. One of those in another version is made again."""
 
 
 def extract(
@@ -109,14 +109,17 @@ class _Files:
             with closing(self._development.open(path, text)) as document:
                 found = extract_file(self._development, document, self._source, self._tokens)
         saved = {"problems": list(map(asdict, found.problems)), "left_out": found.left_out}
-        records.write_json(self._path(module), {"version": VERSION, "digest": digest_of(text), **saved})
+        records.write_json(self._path(module), {"made_from": self._origin(module, text), **saved})
 
     def _is_saved(self, module: str, path: Path) -> bool:
         try:
             saved = json.loads(self._path(module).read_bytes())
         except (FileNotFoundError, ValueError):
             return False
-        return (saved["version"], saved["digest"]) == (VERSION, digest_of(read_source(path)))
+        return saved.get("made_from") == self._origin(module, read_source(path))
+
+    def _origin(self, module: str, text: str) -> records.Row:
+        return {"version": VERSION, "text": digest_of(text), "build": self._development.build_of(module)}
 
     def _path(self, module: str) -> Path:
         return self._out / f"{module}.json"
@@ -128,7 +131,11 @@ def _write_sets(files: _Files, modules: Sequence[str], out: Path, settings: Extr
     for module in modules:
         found = files.read(module)
         keys[module], left_out = [_twin_key(problem) for problem in found.problems], left_out + found.left_out
-    held_out = split.held_out(keys, settings.heldout_share, settings.seed)
+    record = out / "split.json"
+    decided = json.loads(record.read_bytes())["held_out"] if record.exists() else {}
+    held_out = split.held_out(keys, settings.heldout_share, settings.seed, decided)
+    decided |= {module: module in held_out for module in modules if keys[module]}
+    records.write_json(record, {"version": VERSION, "held_out": decided})
     trained_on = {key for module in modules if module not in held_out for key in keys[module]}
 
     def problems(side: str) -> Iterator[Problem]:

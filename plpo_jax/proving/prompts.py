@@ -1,6 +1,7 @@
 """How a problem is put to a model, and how the model's text becomes a response that holds the theorem."""
 
 import re
+import textwrap
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING
 from lean_bridge.development.background import without_comments
 from lean_bridge.lexing import for_comment
 from lean_bridge.problem import Problem
+from lean_bridge.reading.proofs import as_tactics
+from lean_bridge.reading.theorems import signature_of
 from lean_bridge.response import defused, fenced, find_code, has_complete_code
 from plpo_jax.errors import require
 from plpo_jax.proving.settings import Prompting, Style
@@ -23,9 +26,6 @@ OPEN, CLOSE = "```lean4\n", "\n```"
 
 _COMMENT_THEN_TACTICS = re.compile(
     r"\s*(?>--[^\n\w]*\w.*?\n|/-[^\w/]*\w.*?-/)\s*[^\s`](?>.*?```)\s*", re.DOTALL
-)
-_BODY = re.compile(
-    r"\s*:=\s*by(?P<tactics>\s.*)|\s*:=(?P<term>.*)|(?P<arms>\s*\|.*)|\s*where(?P<fields>\s.*)", re.DOTALL
 )
 _CODE = OPEN + "$header$informal$statement"
 TEMPLATES: dict[Style, str] = {
@@ -105,7 +105,7 @@ class Format:
         if not problem.proof:
             return None
         if self.style != "completion":
-            code = fenced(defused(problem.proof, problem.statement))
+            code = fenced(defused(problem.proof, problem.proof))
             return (f"{problem.reasoning}\n\n" if problem.reasoning else "") + code
         rest = _continuation(problem)
         comment = f"\n  /- {for_comment(problem.reasoning)} -/" if problem.reasoning else ""
@@ -118,16 +118,11 @@ def _statement(problem: Problem) -> str:
 
 def _continuation(problem: Problem) -> str | None:
     """The proof after its statement. After a `:= by`, a term or a list of equations becomes an `exact`."""
-    if problem.proof.startswith(problem.statement):
-        return problem.proof.removeprefix(problem.statement)
-    signature = problem.statement.removesuffix(":= by").rstrip()
-    body = _BODY.fullmatch(problem.proof, len(signature)) if problem.proof.startswith(signature) else None
-    if body is None:
-        return None
-    if body["tactics"]:
-        return body["tactics"]
-    term = body["term"] or (f" fun{body['arms']}" if body["arms"] else f" {{{body['fields']} }}")
-    return "\n  exact" + term.replace("\n", "\n  ")
+    proof, statement = defused(problem.proof, problem.proof), _statement(problem)
+    if proof.startswith(statement):
+        return proof.removeprefix(statement)
+    body = proof.removeprefix(signature_of(statement))
+    return "\n" + textwrap.indent(as_tactics(body), "  ") if re.match(r"\s*(?::=|\||where\s)", body) else None
 
 
 def fitting(model: "Model", limits: Limits) -> Callable[[Prompt], bool]:

@@ -27,3 +27,20 @@ def test_a_family_falls_on_one_side_whatever_the_seed():
 )
 def test_a_small_project_holds_out_its_smallest_family_if_it_has_two(files, share, expected):
     assert split.held_out(files, share, 0) == expected
+
+
+def test_a_file_keeps_its_side_when_others_come_and_go():
+    for seed in range(30):
+        before = {file: keys for file, keys in FILES.items() if file not in ("Other0", "Vector")}
+        first = split.held_out(before, 0.3, seed)
+        second = split.held_out(FILES, 0.3, seed, {file: file in first for file in before})
+        assert second & set(before) == first
+        assert ("Vector" in second) == ("List" in second)
+
+
+def test_twins_are_known_in_each_containers_words():
+    assert (
+        split.twin_key("Array.size_push'")
+        == split.twin_key("List.length_concat")
+        != split.twin_key("List.length")
+    )

@@ -63,6 +63,10 @@ builtin_initialize environmentsRef : IO.Ref (Option (Std.HashMap Nat Environment
   environmentsRef.modify (·.map (·.insert (startOf stx) env))
   throwUnsupportedSyntax
 
+/-- Under `warningAsError`, a hole would itself be an error. -/
+def errorsIn (log : MessageLog) : Array Message :=
+  log.toArray.filter fun message => message.severity == .error && !message.data.hasTag (· == `hasSorry)
+
 def isWritten (stx : Syntax) : Bool := stx.getHeadInfo matches .original ..
 
 /-- Where the last token that stands in the file ends. A macro's own tokens stand nowhere. -/
@@ -139,7 +143,8 @@ def advance (file : File) (keepTrees := false) : CheckM (Option Snapshot) := do
     unless isLast do withLogging (Command.elabCommandTopLevel stx)
   let nanoseconds := (← IO.monoNanosNow) - started
   let (found, _) ← inCommand input stx before (theoremsIn stx)
-  let errors := (log ++ after.messages).toArray.filter (·.severity == .error)
+  -- `#guard_msgs` may expect a linter's warning, and no linter runs here.
+  let errors := errorsIn (if stx.isOfKind ``guardMsgsCmd then log else log ++ after.messages)
   let snapshot : Snapshot := {
     before, parser, stx, next, errors, nanoseconds
     after := settled after, theorems := found.reduceOption, generated := found.countP (·.isNone)

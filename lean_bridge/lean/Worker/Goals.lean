@@ -14,6 +14,7 @@ structure Goal where
 
 def Goal.run (goal : Goal) (action : MetaM α) : CheckM (α × Goal) := do
   let context := { goal.context with cancelTk? := (← read).cancel?, initHeartbeats := ← IO.getNumHeartbeats }
+  -- Entering the options makes the context take its limits from them.
   let action := MonadWithOptions.withOptions (fun options => options) (goal.id.withContext action)
   match ← ((action.run {} goal.terms).run context goal.core).toBaseIO with
   | .ok ((result, terms), core) => return (result, { goal with terms, core })

@@ -103,9 +103,11 @@ def isSearchTactic : Syntax → Bool
   | .atom _ word => word.front.isAlpha && word.contains '?'
   | _ => false
 
-/-- The five checks, for text in place of a `sorry`. The command's other holes, and whatever its author already
-relied on, are not held against it. Nothing in the file changes. -/
-def File.fill (file : File) (start : Nat) (text : String) (milliseconds : Nat) : CheckM Unit := do
+/-- The five checks, for text in place of a `sorry`. Nothing in the file changes.
+
+`lenient` excuses the command's other holes and whatever its author already relied on. This check cannot tell who
+uses those, so it is only for text whose own term `Search.step` has checked. -/
+def File.fill (file : File) (start : Nat) (text : String) (lenient : Bool) (milliseconds : Nat) : CheckM Unit := do
   let snapshot ← file.commandAt start
   let (hole, old, before) := (← snapshot.holeAt start, ← file.input.get, snapshot.before)
   let rest ← file.text (stopOf hole) old.fileMap.source.utf8ByteSize
@@ -126,7 +128,7 @@ def File.fill (file : File) (start : Nat) (text : String) (milliseconds : Nat) :
   let original ← if nameExamples snapshot.stx == snapshot.stx then pure snapshot.after else run old snapshot.stx
   within milliseconds do
     let after ← run input stx
-    record after.messages
+    record { unreported := (errorsIn after.messages).toPArray' }
     rejectErrors
     let (base, env) := (before.env, after.env)
     let (had, added) := (newConstants base original.env, newConstants base env)
@@ -135,11 +137,14 @@ def File.fill (file : File) (start : Nat) (text : String) (milliseconds : Nat) :
         reject "forbidden" s!"A proof may not define the metaprogram `{info.name}`."
     for info in had do
       if declRangeExt.contains original.env info.name then
-        unless (env.find? info.name).any (meaningOf base env · == meaningOf base original.env info) do
+        -- Nothing can cite an `example`, and a type with a hole in it changes when that is filled.
+        let mayChange := info.name.getString!.startsWith examplePrefix
+          || (supports base original.env info.type.getUsedConstants).contains ``sorryAx
+        unless (env.find? info.name).any (mayChange || meaningOf base env · == meaningOf base original.env info) do
           reject "changed_statement" s!"The type of `{privateToUserName info.name}` has changed."
-    let given := supports base original.env (had.map (·.name))
+    let given := if lenient then supports base original.env (had.map (·.name)) else #[]
     let used := supports base env (added.map (·.name))
-    if (holesIn stx).isEmpty && used.contains ``sorryAx then reject "sorry" "The proof depends on `sorry`."
+    if (!lenient || (holesIn stx).isEmpty) && used.contains ``sorryAx then reject "sorry" "The proof depends on `sorry`."
     checkSupports file.axioms base env "The proof" (used.filter (!given.contains ·)) (inPlace := true)
     replay base added
 

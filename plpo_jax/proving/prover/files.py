@@ -15,12 +15,12 @@ from lean_bridge.development.sources import Development, digest_of, read_source
 from lean_bridge.errors import BadInput, LeanFailure
 from lean_bridge.problem import Place, Problem
 from lean_bridge.process import Stopped
+from lean_bridge.reading.proofs import as_tactics
 from lean_bridge.settings import LeanSettings
 from plpo_jax import progress
 from plpo_jax.errors import require
 from plpo_jax.proving.prover.holes import Filler, Outcome, warm_up
 from plpo_jax.proving.prover.patch import Patch
-from plpo_jax.proving.prover.precedents import as_tactics
 from plpo_jax.proving.settings import Extracting
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def prove(
                 for hole, line, column in holes:
                     text_found, spent, why_not = session.fill(hole, seconds, sample)
                     if text_found is not None:
-                        patch.put(line, column, hole.stop - hole.start, text_found)
+                        patch.put(line, column, text_found)
                     elif why_not:
                         log.warning("%s, line %d: this `sorry` stays, since %s", file, line, why_not)
                     yield Result(hole.name, line, text_found is not None, text_found, round(spent, 3))
@@ -119,10 +119,6 @@ class _Session:
         """`original` has its positions in the text as it was at first. All changes so far lie before it."""
         shift, document = len(self.document.data) - self._length, self.document
         hole = replace(original, start=original.start + shift, stop=original.stop + shift)
-        goals = document.goals_at(hole)
-        if goals and not self._warm:
-            warm_up(self._development, document, goals[0])
-            self._warm = True
         earlier = [
             theorem
             for command in self._commands
@@ -132,12 +128,16 @@ class _Session:
         around = next((one for one in earlier if one.name == hole.name), None)
         suggest = sample and partial(self._suggestions, sample, original, around, earlier)
         try:
+            goals = document.goals_at(hole)
+            if goals and not self._warm:
+                warm_up(self._development, document, goals[0])
+                self._warm = True
             filler = Filler(self._development, document, hole, seconds)
             outcome = filler.fill(goals, around.statement if around else "", suggest)
         except Stopped as stop:
             document.close()
             self.document, self._warm = self._development.open(document.path, document.data.decode()), False
-            return Outcome(None, seconds, f"a tactic stopped Lean there. {stop}")
+            return Outcome(None, seconds, f"Lean stopped there. {stop}")
         if outcome.text is not None:
             document.edit(hole.start, hole.stop, outcome.text)
         return outcome

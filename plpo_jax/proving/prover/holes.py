@@ -36,6 +36,7 @@ class Filler:
     def __init__(self, development: Development, document: Document, hole: Hole, seconds: float) -> None:
         self._development, self._document, self._hole, self._seconds = development, document, hole, seconds
         self._accepted: dict[str, str] = {}
+        self._refusal = ""
 
     def fill(self, goals: Sequence[Goal], statement: str = "", suggest: Suggest | None = None) -> Outcome:
         """`statement` is that of the theorem around the hole. The time that `suggest` takes is extra."""
@@ -45,19 +46,23 @@ class Filler:
         if not all(goal.is_proof for goal in goals):
             return Outcome(None, 0, "it stands for data, and only proofs are filled in")
         for goal in goals:
-            accepts = self._accepts if len(goals) == 1 else lambda _: True
+            accepts = self._accepts if len(goals) == 1 else lambda _, checked: checked
             proof = self._prove(goal, statement, accepts, suggest, self._seconds / len(goals))
             if proof is None:
-                return Outcome(None, time.monotonic() - started)
+                return Outcome(None, time.monotonic() - started, self._refusal)
             proofs.append(proof)
         proof = _any_of(list(dict.fromkeys(proofs)))
-        return Outcome(self._accepted[proof] if self._accepts(proof) else None, time.monotonic() - started)
+        return Outcome(
+            self._accepted[proof] if self._accepts(proof, True) else None,
+            time.monotonic() - started,
+            self._refusal,
+        )
 
     def _prove(
         self,
         goal: Goal,
         statement: str,
-        accepts: Callable[[str], bool],
+        accepts: Callable[[str, bool], bool],
         suggest: Suggest | None,
         seconds: float,
     ) -> str | None:
@@ -80,12 +85,17 @@ class Filler:
         yield Move(tactics, 10, 0.3, 0.3)
         yield Move(tactics, 0.4, 0.8, kind="repair")
 
-    def _accepts(self, tactics: str) -> bool:
-        if tactics not in self._accepted:
-            for text in self._forms(tactics):
-                if self._document.fill(self._hole, text, self._seconds).proved:
-                    self._accepted[tactics] = text
-                    break
+    def _accepts(self, tactics: str, checked: bool) -> bool:
+        """`checked` says that the tactics have closed the hole's goals, step by step."""
+        for text in self._forms(tactics):
+            if tactics in self._accepted:
+                break
+            verdict = self._document.fill(self._hole, text, self._seconds, lenient=checked)
+            if verdict.proved:
+                self._accepted[tactics] = text
+            elif checked:
+                cause = next((error.text.partition("\n")[0] for error in verdict.errors), verdict.reason)
+                self._refusal = f"a proof of its goal is refused in the declaration: {cause}"
         return tactics in self._accepted
 
     def _forms(self, tactics: str) -> list[str]:

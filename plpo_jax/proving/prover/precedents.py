@@ -1,7 +1,6 @@
 """What the theorems that resemble a goal have to teach: their proofs, their tactics and the lemmas that they cite."""
 
 import re
-import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,7 +12,8 @@ from lean_bridge.development.background import features, likeness, without_comme
 from lean_bridge.development.document import Document, Goal, Known
 from lean_bridge.development.sources import Development
 from lean_bridge.outline import Block, bare_block, walk
-from lean_bridge.reading.theorems import theorems_in
+from lean_bridge.reading.proofs import as_tactics
+from lean_bridge.reading.theorems import signature_of, theorems_in
 
 CANDIDATES, KEPT = 60, 20
 """How many theorems Lean ranks by their types, and how many are left once their texts are compared too."""
@@ -21,6 +21,7 @@ CANDIDATES, KEPT = 60, 20
 _NAME = re.compile(r"(?<![\w.'])[^\W\d][\w'?!]*(?:\.[^\W\d][\w'?!]*)*")
 _PART = re.compile(r"[^\W_]+[?!']*")
 _SYMBOL = re.compile(r"[^\W_]+[?!']*|[^\w\s]+")
+_TERMINATION = re.compile(r"\n\s*(?:termination_by|decreasing_by)\b")
 _ARMS = re.compile(r"\s+with\b.*", re.DOTALL)
 
 
@@ -50,7 +51,7 @@ def precedents(development: Development, document: Document, goal: Goal, stateme
     for known, of_goal, of_own in document.similar(goal, CANDIDATES):
         text = without_comments(development.text_of(known, document))
         for theorem in theorems_in(text)[:1]:
-            signature = theorem.statement.removesuffix(":= by").rstrip()
+            signature = signature_of(theorem.statement)
             alike = (
                 (of_goal * of_own) ** 0.5
                 + likeness(wanted, features(signature))
@@ -61,7 +62,7 @@ def precedents(development: Development, document: Document, goal: Goal, stateme
 
     found = Precedents()
     for rank, (alike, known, signature, body) in enumerate(scored[:KEPT]):
-        weight, tactics = min(1, alike) / (1 + rank / 2), as_tactics(body)
+        weight, tactics = min(1, alike) / (1 + rank / 2), as_tactics(_TERMINATION.split(body)[0])
         found.lemmas[known] += weight  # type: ignore[assignment]
         forms = list(dict.fromkeys([_adapted(tactics, signature, own), tactics]))
         names = sorted({part for form in forms for part in _names(form)})
@@ -72,22 +73,6 @@ def precedents(development: Development, document: Document, goal: Goal, stateme
             found.proofs.append(Borrowed(form, weight / len(forms) ** 0.5, recursive))
             _count_steps(form, weight / len(forms), found)
     return found
-
-
-def as_tactics(body: str) -> str:
-    """What follows a theorem's type, as tactics that begin in the first column."""
-    body = re.split(r"\n\s*(?:termination_by|decreasing_by)\b", body)[0].rstrip()
-    opening = re.match(r"\s*(?::=\s*(?P<by>by\b)?|(?P<where>where\b))?", body)
-    assert opening
-    rest = body[opening.end() if opening[0].strip() else 0 :]
-    first, _, later = rest.partition("\n")
-    later = textwrap.dedent(later)
-    if opening["by"]:
-        return f"{first.strip()}\n{textwrap.indent(later, '  ')}".rstrip() if first.strip() else later
-    term = f"{first.strip()}\n{textwrap.indent(later, '  ')}".rstrip() if first.strip() or not later else ""
-    term = term or ("\n" + textwrap.indent(later, "  ") if "\n" in later else later)
-    before, after = ("{ ", " }") if opening["where"] else ("@fun " * (not opening[0].strip()), "")
-    return f"exact {before}{term}{after}".replace(" \n", "\n")
 
 
 def _after_modifiers(statement: str) -> str:

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Sequence
 
 from lean_bridge.problem import Problem
-from lean_bridge.reading.theorems import theorems_in
+from lean_bridge.reading.theorems import signature_of, theorems_in
 from lean_bridge.response import find_code
 from plpo_jax.models.hugging_face import Model
 from plpo_jax.models.policy import make_policy
@@ -49,6 +49,6 @@ class ModelSamples:
             block = find_code(self._format.judged(problem, response) or "")
             for theorem in theorems_in(block.code)[-1:] if block else ():
                 assert block
-                signature = theorem.statement.removesuffix(":= by").rstrip()
+                signature = signature_of(theorem.statement)
                 bodies.append(block.code[theorem.start + len(signature) : theorem.end])
         return bodies

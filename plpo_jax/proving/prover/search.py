@@ -21,6 +21,7 @@ MOST_DEPTH, MOST_GOALS = 8, 12
 REPAIRS = ("simp_all", "omega", "grind")
 
 _HEAD = "theorem hole : True := "
+_SEARCH = re.compile(r"\b(?:exact|apply|try|rw|simp|simp_all|simpa|grind|aesop)\?.*")
 _GRIND = re.compile(r"grind \[([^\[\]\n]*)\]")
 _HINTS = re.compile(r"\b(?:grind|simp|simp_all) \[([^\[\]\n]*)\]")
 
@@ -51,9 +52,17 @@ class Search:
     """`run` may be called again with more time, and goes on from where it stopped."""
 
     def __init__(
-        self, document: Document, goal: Goal, moves: Moves, accepts: Callable[[str], bool], seconds: float
+        self,
+        document: Document,
+        goal: Goal,
+        moves: Moves,
+        accepts: Callable[[str, bool], bool],
+        seconds: float,
     ) -> None:
-        """`accepts` has the last word on a proof. `seconds` is the whole budget, which scales each move's limit."""
+        """`accepts(proof, checked)` has the last word. A proof is checked if its steps have closed the goal.
+
+        `seconds` is the whole budget, which scales each move's limit.
+        """
         self._document, self._moves, self._accepts, self._budget = document, moves, accepts, seconds
         self._root, self._deadline = _Node(goal, 1, 0, None), 0.0
         self._queue: list[tuple[float, int, _Node, Move | None]] = []
@@ -74,6 +83,9 @@ class Search:
                 continue
             if move is None:
                 self._push(node, self._moves.of(node.goal, node.depth))
+            elif move.kind == "whole":
+                if self._accepts(move.tactics, False):
+                    return move.tactics
             elif (proof := self._try(node, move)) and (whole := self._solve(node, proof)):
                 return whole
         return None
@@ -90,7 +102,7 @@ class Search:
                 if self._closes(self._root.goal, shorter, self._left()):
                     best, hints = shorter, fewer
             number += bool(hints)
-        return best if best == proof or self._accepts(best) else proof
+        return best if best == proof or self._accepts(best, True) else proof
 
     def _left(self) -> float:
         return self._deadline - time.monotonic()
@@ -118,15 +130,13 @@ class Search:
         """A proof of the node's goal, if the move gives one at once."""
         usual = (0.2 + 5 * move.seconds) * max(0.3, node.promise**0.5)
         seconds = min(self._left(), usual * max(1, self._budget / 10))
-        if move.kind == "whole":
-            return move.tactics
         if move.kind == "repair":
             return self._repair(node.goal, move.tactics, seconds / 2)
         tactics, (verdict, goals, suggestions) = self._step(node.goal, move.tactics, seconds)
         if not verdict.proved:
             return None
         if suggestions:
-            found = textwrap.dedent(suggestions[0])
+            found = _SEARCH.sub(lambda _: suggestions[0], tactics, count=1)
             return found if not goals and self._closes(node.goal, found, self._left()) else None
         if not goals:
             return tactics
@@ -165,7 +175,7 @@ class Search:
         """Passes a goal's proof upwards. Gives the first goal's, if that is then complete and accepted."""
         split = node.parent
         if split is None:
-            return proof if self._accepts(proof) else None
+            return proof if self._accepts(proof, True) else None
         node.solved = True
         split.proofs.append(proof)
         if len(split.proofs) == len(split.goals):

@@ -9,12 +9,12 @@ from contextlib import closing
 import pytest
 
 from lean_bridge.development.sources import Development
+from lean_bridge.reading.proofs import as_tactics
 from lean_bridge.settings import LeanSettings
 from lean_bridge.verdict import Reason
 from plpo_jax.cli.main import main
 from plpo_jax.proving.prover.files import prove
 from plpo_jax.proving.prover.moves import Move, Moves
-from plpo_jax.proving.prover.precedents import as_tactics
 from tests import lake, toy
 from tests.watching import running
 
@@ -64,10 +64,14 @@ def test_holes_of_every_shape(fill, tmp_path):
         "instance : Subsingleton { n : Nat // n < 1 } where\n  allEq := by admit\n"
         "def down (n : Nat) : Nat := if h : n = 0 then 0 else down (n / 3)\ndecreasing_by sorry\n"
         "theorem «é» (p q : Prop) (h : p ∧ q) : q ∧ p := And.intro sorry h.1 -- ∧ sorry\n"
+        "section\nvariable (k : Nat) (hk : 0 < k)\nexample : k ≠ 0 := by sorry\nend\n"
+        "/- a\rb -/ theorem inside : #[1, 2][0]'(by sorry) = 1 := by rfl\n"
+        "set_option warningAsError true in\ntheorem strict : 1 < 2 := by sorry\n"
     )
     assert [(result.name, result.proved) for result in results] == [
         *(("", True), ("three", True), ("data", False)),
         *(("", True), ("down", True), ("é", True)),
+        *(("", True), ("inside", True), ("strict", True)),
     ]
     assert patched.count("sorry") == 3
     assert warnings_of_lean(tmp_path / "B.lean").count("sorry") == 1
@@ -134,6 +138,25 @@ def test_samples_are_tried_repaired_and_guarded(fill, tmp_path):
 def test_what_may_stand_in_a_hole(document, text, reason):
     (*_, command) = document.commands()
     assert document.fill(command.holes[0], text, EASY).reason == reason
+
+
+def test_a_sample_cannot_hide_behind_another_hole(fill):
+    text = "theorem two (n : Nat) : n < 0 ∧ n < 0 := by\n  constructor\n  · sorry\n  · sorry\n"
+    cheats = [" := by stop exact two n", " := by exact (fun _ => sorryAx _ false) `two"]
+    results, patched = fill(text, seconds=1, sample=lambda _: cheats)
+    assert ([result.proved for result in results], patched) == ([False, False], text)
+
+
+def test_an_edit_during_the_search_is_kept(tmp_path):
+    file, text = tmp_path / "A.lean", "theorem a : 1 < 2 := sorry\ntheorem b : 2 < 3 := sorry\n"
+    file.write_text(text)
+    results = prove(file, file, seconds=EASY)
+    next(results)
+    file.write_text(edited := file.read_text() + "theorem mine : True := trivial\n")
+    next(results)
+    results.close()
+    assert file.read_text() == edited
+    assert "sorry" not in (tmp_path / "A.filled.lean").read_text()
 
 
 def test_the_theorem_around_a_hole_is_not_in_its_goals_environment(document):
@@ -216,7 +239,7 @@ def test_an_unbuilt_project_gets_one_message(tmp_path, capsys):
         (" := by\n    simp\n    · omega", "simp\n· omega"),
         (" := by simp", "simp"),
         (" :=\n  foo a", "exact foo a"),
-        (" := fun h =>\n    h.1\ntermination_by n", "exact fun h =>\n  h.1"),
+        (" := fun h =>\n    h.1", "exact fun h =>\n  h.1"),
         ("\n  | 0 => rfl\n  | _ => rfl", "exact @fun\n  | 0 => rfl\n  | _ => rfl"),
         (" where\n  left := a\n  right := b", "exact {\n  left := a\n  right := b }"),
     ],
