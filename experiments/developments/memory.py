@@ -26,6 +26,8 @@ class Options:
     out: Path = Path("runs/core")
     """The extraction's folder. It resumes, and the peak is then that of the files that were left."""
     stages: tuple[str, ...] = ("extract", "verify")
+    nth: int = 10
+    """Which theorem of each file to judge. A file that has fewer gives its last."""
     lean: LeanSettings = LeanSettings()
 
 
@@ -39,12 +41,12 @@ def run(options: Options) -> None:
     for side in ("train", "heldout"):
         for problem in read_problems(options.out / f"{side}.jsonl"):
             files.setdefault(problem.home, []).append(problem)
-    middles = [problems[len(problems) // 2] for problems in files.values()]
+    chosen = [problems[: options.nth][-1] for problems in files.values()]
     del files
     with peaks("Verifying"), LeanPool(options.lean) as pool:
-        verdicts = pool.verify_all((problem, fenced(problem.proof)) for problem in middles)
+        verdicts = pool.verify_all((problem, fenced(problem.proof)) for problem in chosen)
     print(
-        f"{sum(verdict.proved for verdict in verdicts)} of {len(middles)} proofs, one from each file, verify"
+        f"{sum(verdict.proved for verdict in verdicts)} of {len(chosen)} proofs, one from each file, verify"
     )
 
 

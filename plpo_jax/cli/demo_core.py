@@ -1,5 +1,6 @@
+import hashlib
+import heapq
 import logging
-import random
 import shlex
 import time
 from collections.abc import Sequence
@@ -127,6 +128,6 @@ def _prepare(options: Options) -> str | Path:
 
 
 def _some(problems: Sequence[Problem], count: int) -> list[Problem]:
-    """In their order, and the same for every seed."""
-    chosen = random.Random(0).sample(range(len(problems)), min(count, len(problems)))
-    return [problems[index] for index in sorted(chosen)]
+    """In their order. The choice goes by each id alone, so that models which fit different ones still share most."""
+    chosen = set(heapq.nsmallest(count, problems, key=lambda one: hashlib.sha256(one.id.encode()).digest()))
+    return [problem for problem in problems if problem in chosen]

@@ -100,10 +100,12 @@ def parseProof (env : Environment) (input : Parser.InputContext) : CheckM Syntax
   return stx
 
 /-- What search tactics such as `exact?` have offered. -/
-def suggestionsIn (trees : Array InfoTree) : Array String :=
-  trees.foldl (init := #[]) <| InfoTree.foldInfo fun _ info found => Id.run do
-    let .ofCustomInfo { value, .. } := info | found
-    (value.get? Tactic.TryThis.TryThisInfo).elim found (found.push ·.edit.newText)
+partial def suggestionsIn (trees : Array InfoTree) : Array String :=
+  trees.flatMap fun
+    | .context _ inner => suggestionsIn #[inner]
+    | .node (.ofCustomInfo { value, .. }) _ => (value.get? Tactic.TryThis.TryThisInfo).toArray.map (·.edit.newText)
+    | .node _ children => suggestionsIn children.toArray
+    | .hole _ => #[]
 
 /-- The goals that are left, and the suggestions made. With `recover`, Lean goes on after a block has failed
 and reports open goals as errors, as it does in a file. -/

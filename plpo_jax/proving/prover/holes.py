@@ -76,7 +76,7 @@ class Filler:
             search.add(move for tactics in suggest(goal) for move in self._suggested(tactics))
             deadline += time.monotonic() - paused
         proof = proof or search.run(deadline - time.monotonic())
-        return proof and search.tidied(proof, min(TIDYING_SECONDS, deadline - time.monotonic()))
+        return proof and search.tidied(proof, min(TIDYING_SECONDS, (deadline - time.monotonic()) / 3))
 
     def _suggested(self, tactics: str) -> Iterator[Move]:
         own_name = self._hole.name.rpartition(".")[2]

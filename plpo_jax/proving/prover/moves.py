@@ -134,6 +134,8 @@ def _unfolding(names: Sequence[str], can_recurse: bool) -> Iterator[Move]:
         yield Move(with_hints("simp", names[:count]), 0.2, 0.02, 0.4)
         yield Move(with_hints("simp_all", names[:count]), 0.2, 0.03, 0.3)
         yield Move(with_hints("grind", names[:count]), 0.25, 0.15)
+    if len(names) > 1:
+        yield Move(with_hints("simp only", names[:3]), 0.1, 0.02, 0.3)
     for rank, name in enumerate(names[:4]):
         share = 1 / (1 + rank)
         yield Move(f"unfold {name}", 0.1 * share, 0.02, 0.3 * share)

@@ -115,16 +115,14 @@ class Search:
 
     def _open(self, node: _Node) -> None:
         """Listing a goal's moves takes Lean some time, so it waits its turn like one of them."""
-        heapq.heappush(self._queue, (-node.promise * 10, next(self._order), node, None))
+        heapq.heappush(self._queue, (-node.promise * 2, next(self._order), node, None))
 
     def _push(self, node: _Node, moves: Iterable[Move]) -> None:
         best: dict[tuple[str, str], Move] = {}
-        for move in sorted(moves, key=lambda move: -move.chance / move.seconds):
+        for move in sorted(moves, key=_rate, reverse=True):
             best.setdefault((move.tactics, move.kind), move)
         for move in best.values():
-            heapq.heappush(
-                self._queue, (-node.promise * move.chance / move.seconds, next(self._order), node, move)
-            )
+            heapq.heappush(self._queue, (-node.promise * _rate(move), next(self._order), node, move))
 
     def _try(self, node: _Node, move: Move) -> str | None:
         """A proof of the node's goal, if the move gives one at once."""
@@ -198,6 +196,11 @@ class Search:
         return (
             textwrap.dedent(mended.proof.removeprefix(problem.statement)).strip() if mended.repaired else None
         )
+
+
+def _rate(move: Move) -> float:
+    """Chance for time. The root keeps the quickest moves of ever deeper goals from crowding out the strong ones."""
+    return move.chance / (move.seconds + 0.005) ** 0.5
 
 
 def _by(tactics: str) -> str:
