@@ -40,6 +40,30 @@ def test_a_local_cluster_gives_the_verdicts_and_neither_calls_out_nor_listens_no
 
 
 @offline.needed
+def test_each_file_is_open_on_one_actor_whichever_thread_asks(garden, extracted):
+    code = """
+import random, sys, psutil
+from pathlib import Path
+from lean_bridge.pool import LeanPool
+from lean_bridge.response import fenced
+from lean_bridge.settings import LeanSettings
+from plpo_jax.cluster.connection import connect
+from plpo_jax.settings import RaySettings
+from tests.lake import by_name
+
+problems = list(by_name(Path(sys.argv[2])).values())
+random.Random(0).shuffle(problems)
+settings = LeanSettings(lean_project=Path(sys.argv[1]), lean_workers=2, lean_memory_gb=1)
+with connect(RaySettings(ray="local")) as cluster, LeanPool(settings, cluster.spread) as pool:
+    proved = sum(pool.map(lambda problem: pool.verify(problem, fenced(problem.proof)).proved, problems))
+    print(proved, sum(child.name() == "worker" for child in psutil.Process().children(recursive=True)))
+"""
+    command = [*offline.PREFIX, sys.executable, "-c", code, garden, extracted]
+    done = subprocess.run(command, cwd=toy.ROOT, capture_output=True, text=True, timeout=600)
+    assert done.stdout.split() == ["30", "5"], done.stderr
+
+
+@offline.needed
 def test_the_namespace_shows_an_attempt_to_leave_and_an_open_listener():
     code = "import socket; s = socket.create_server(('', 0)); socket.socket().connect_ex(('192.0.2.1', 9)); input('.')"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
