@@ -18,10 +18,10 @@ RUNS: dict[str, dict[str, Any]] = {
     "smollm2": {
         "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
         "prompt_tokens": 224,
-        "proofs": 600,
+        "proofs": 480,
         "epochs": 1,
         "tuning_rate": 3e-4,
-        "iterations": 12,
+        "iterations": 10,
         "prompts": 8,
         "learning_rate": 2e-5,
         "heldout": 100,
