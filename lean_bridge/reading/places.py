@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -14,7 +15,7 @@ _OPTIONAL = ("proof", "split", "informal", "reasoning", "flawed_proof")
 
 
 def is_place(row: Mapping[str, Any]) -> bool:
-    return row.get("file_digest") is not None
+    return any(row[column] is not None for column in _digest_columns(tuple(row)))
 
 
 def to_row(problem: Problem) -> dict[str, Any]:
@@ -33,6 +34,7 @@ def to_row(problem: Problem) -> dict[str, Any]:
 
 
 def from_row(row: Mapping[str, Any]) -> Problem:
+    row = {column.strip().lower(): value for column, value in row.items()}
     if row.get("version", VERSION) != VERSION:
         raise BadInput(f"the row has format {row['version']!r:.20}, and this release reads {VERSION}")
     source, file, digest, name, statement = (
@@ -53,6 +55,11 @@ def from_row(row: Mapping[str, Any]) -> Problem:
         background=tuple(background),
         **{column: _text(row, column) for column in _OPTIONAL},
     )
+
+
+@lru_cache(maxsize=64)
+def _digest_columns(columns: tuple[str, ...]) -> list[str]:
+    return [column for column in columns if column.strip().lower() == "file_digest"]
 
 
 def _text(row: Mapping[str, Any], column: str, *, required: bool = False) -> str:

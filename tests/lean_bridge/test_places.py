@@ -170,6 +170,7 @@ def test_rows_are_written_and_read_back_whole(places, tmp_path):
     rows = [
         json.loads(line) | {"response": "r"} for line in (tmp_path / "rows.jsonl").read_text().splitlines()
     ]
+    rows[0] = {column.upper(): value for column, value in rows[0].items()}
     (tmp_path / "attempts.jsonl").write_text("\ufeff" + "".join(json.dumps(row) + "\r\n" for row in rows))
     assert read_attempts(tmp_path / "attempts.jsonl") == [(problem, "r") for problem in places.values()]
 
