@@ -91,7 +91,8 @@ class Comparison:
 def judged(claims: Sequence[Claim], measured: Sequence[Estimate]) -> Table:
     """Each claim with the estimate of its higher method against its lower. The correction is over the claims."""
     rows = []
-    for claim, one, p in zip(claims, measured, holm([one.p or 1.0 for one in measured]), strict=True):
+    corrected = holm([1.0 if one.p is None else one.p for one in measured])
+    for claim, one, p in zip(claims, measured, corrected, strict=True):
         title, *_, difference, shown_p, detectable = cells(one._replace(corrected_p=p))
         verdict = "not shown" if p >= LEVEL else "holds" if (one.difference or 0) > 0 else "reversed"
         rows.append(

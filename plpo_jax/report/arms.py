@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from plpo_base import require
 from plpo_jax.presets import PRESETS
-from plpo_jax.report.runs import Run, Series
+from plpo_jax.report.runs import Run, Series, within
 from plpo_jax.runs import identity
 from plpo_jax.runs.records import Row, read_rows
 
@@ -46,11 +46,12 @@ def labelled(series: Sequence[Series], folders: Sequence[Path], labels: Sequence
     """The runs in each folder under that folder's label. Folders with the same label make one arm."""
     require(len(labels) == len(folders), f"--labels needs one for each of the {len(folders)} folders")
     require(all(label.strip() for label in labels), "--labels must not be empty")
-    places = sorted(zip((path.resolve() for path in folders), labels, strict=True), reverse=True)
+    places = sorted(zip((path.resolve() for path in folders), labels, strict=True))
     require(len(dict(places)) == len(set(places)), "--labels gives one folder two labels")
+    label_of = {path: label for place, label in places for path in within(place)}  # an inner folder's wins
     arms = {label: list[Run]() for label in labels}
     for run in (run for one in series for run in one.runs):
-        arms[next(label for place, label in places if run.path.is_relative_to(place))].append(run)
+        arms[label_of[run.path]].append(run)
     return [Series(runs, label) for label, runs in arms.items() if runs]
 
 

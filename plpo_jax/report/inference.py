@@ -77,6 +77,26 @@ def difference(arm: Values, baseline: Values, *, paired: bool) -> Mean:
     return mean(arm - baseline) if paired else _mean(arm.mean(0) - baseline.mean(0), [arm, baseline])
 
 
+def interval(mean: Mean, problems: int, least: float, most: float) -> tuple[float | None, float | None]:
+    """The 95% interval, within those bounds.
+
+    Where every problem gives the same, the binomial bound limits the share of others that might not.
+    """
+    if mean.has_spread:
+        return max(least, mean.value - mean.margin()), min(most, mean.value + mean.margin())
+    if problems == 1:
+        return None, None
+    unseen = 1 - (LEVEL / 2) ** (1 / problems)
+    return mean.value + unseen * (least - mean.value), mean.value + unseen * (most - mean.value)
+
+
+def p_value(gap: Mean, problems: int) -> float | None:
+    """Of a difference over that many problems. Where every one gives the same, it is the sign test's."""
+    if gap.has_spread:
+        return gap.p_value()
+    return None if problems == 1 else 1.0 if np.isclose(gap.value, 0) else 0.5 ** (problems - 1)
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's correction: the chance that any true hypothesis gets a value below a level is at most that level."""
     adjusted, highest = [1.0] * len(p_values), 0.0

@@ -174,17 +174,19 @@ def paths(runs: str | Path | Iterable[str | Path]) -> list[Path]:
     return [local(one) for one in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
 
 
+def within(given: Path) -> list[Path]:
+    """The folders of the runs in this one, in order. A link to a run gives the run's own folder."""
+    require(given.is_dir(), f"{given} is not a folder")
+    found = [file for depth in range(DEPTH + 1) for file in given.glob("*/" * depth + folder.MANIFEST)]
+    found = [file for file in found if SET_ASIDE not in file.relative_to(given).parts]
+    require(found, f"{given} is not a run and holds none: there is no {folder.MANIFEST}")
+    return sorted(file.parent.resolve() for file in found)
+
+
 def find(folders: Sequence[Path]) -> list[Series]:
     """The runs in these folders, with the seeds of each experiment together."""
     require(folders, "name at least one run")
-    places: dict[Path, None] = {}
-    for given in folders:
-        require(given.is_dir(), f"{given} is not a folder")
-        found = [file for depth in range(DEPTH + 1) for file in given.glob("*/" * depth + folder.MANIFEST)]
-        found = [file for file in found if SET_ASIDE not in file.relative_to(given).parts]
-        require(found, f"{given} is not a run and holds none: there is no {folder.MANIFEST}")
-        places |= dict.fromkeys(sorted(file.parent.resolve() for file in found))
-
+    places = dict.fromkeys(path for given in folders for path in within(given))
     root, series = Path(os.path.commonpath(list(places))), list[list[Run]]()
     models = {path: model for path in places if (model := _model_of(path))}
     older = _older_values([*places, *models.values()])

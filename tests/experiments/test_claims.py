@@ -101,7 +101,7 @@ def test_a_setting_in_which_nothing_is_rejected_is_refused(calls, tmp_path):
 
 
 def test_claims_are_judged_with_a_correction_for_their_number():
-    results = [(0.1, 0.001), (-0.1, 0.01), (0.1, 0.03), (0.0, None)]
+    results = [(0.1, 0.0), (-0.1, 0.01), (0.1, 0.03), (0.0, None)]
     measured = [Estimate("ara", "a", 3, 0.5, 0, 1, difference, p=p) for difference, p in results]
     table = comparison.judged([Claim("ara", "a", "b", "")] * 4, measured)
     assert [row[-1] for row in table[1:]] == ["holds", "reversed", "not shown", "not shown"]

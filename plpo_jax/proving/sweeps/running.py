@@ -179,8 +179,9 @@ class _Receipt:
 def _run(planned: Plan, jobs: Sequence[Job], record: Callable[[Job, Failure | None], None]) -> None:
     sweeping = planned.sweeping
     if sweeping.parallel == 0 or sweeping.only is not None or not all(job.is_portable for job in jobs):
-        for job in jobs:
-            record(job, attempt(job))
+        with _sharing_compilations(planned.out):
+            for job in jobs:
+                record(job, attempt(job))
         return
     with ExitStack() as threads, ExitStack() as stack:
         do, count = stack.enter_context(
@@ -195,12 +196,33 @@ def _run(planned: Plan, jobs: Sequence[Job], record: Callable[[Job, Failure | No
             record(started[future], future.result())
 
 
-def _environment(out: Path) -> dict[str, str]:
-    """A worker imports what this process would, and loads each program that another has compiled."""
-    shared = {
-        "JAX_COMPILATION_CACHE_DIR": str(out.resolve() / "compiled"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
+def _cache_settings(out: Path) -> dict[str, Any]:
+    """With these, JAX loads each program that another run has compiled."""
+    return {
+        "jax_compilation_cache_dir": str(out.resolve() / "compiled"),
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
     }
+
+
+@contextmanager
+def _sharing_compilations(out: Path) -> Iterator[None]:
+    """For the runs in this process, unless it has a cache already."""
+    import jax
+    from jax.experimental.compilation_cache import compilation_cache
+
+    with ExitStack() as stack:
+        if not jax.config.values["jax_compilation_cache_dir"]:
+            stack.callback(compilation_cache.reset_cache)
+            for name, value in _cache_settings(out).items():
+                stack.callback(jax.config.update, name, jax.config.values[name])
+                jax.config.update(name, value)
+            compilation_cache.reset_cache()
+        yield
+
+
+def _environment(out: Path) -> dict[str, str]:
+    """A worker imports what this process would, and shares its compilations with the others."""
+    shared = {name.upper(): str(value) for name, value in _cache_settings(out).items()}
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     return {name: os.environ.get(name, value) for name, value in shared.items()} | {"PYTHONPATH": path}
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -178,6 +179,21 @@ def test_each_worker_gets_its_own_gpus_and_its_share_of_the_lean_workers(monkeyp
     assert seen == {("3,4", 8), ("5,6", 8)}
     with pytest.raises(BadInput, match="need 6 GPUs, and this host has 5"):
         plpo_jax.sweep(**BASE | {"out": tmp_path}, gpus_per_run=2, parallel=3, seeds=9)
+
+
+def test_runs_in_the_calling_process_share_their_compilations(monkeypatch, tmp_path, request):
+    def attempt(job):
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)  # this program compiles at once
+        jax.jit(lambda x: x + 1)(1)
+        stored.append(set((tmp_path / "compiled").iterdir()))
+
+    stored, suites = [], jax.config.jax_compilation_cache_dir
+    request.addfinalizer(lambda: jax.config.update("jax_compilation_cache_dir", suites))
+    jax.config.update("jax_compilation_cache_dir", None)
+    monkeypatch.setattr(running, "attempt", attempt)
+    plpo_jax.sweep(**BASE | {"out": tmp_path}, parallel=0, seeds=2)
+    assert stored[0] and stored[0] == stored[1]
+    assert jax.config.jax_compilation_cache_dir is None
 
 
 @pytest.fixture(scope="module")

@@ -91,7 +91,9 @@ def test_the_arms_are_found_and_tested_against_the_first(original):
 
 
 def test_a_figure_of_a_whole_run_is_paired_by_seed_alone(original):
-    last = plpo_jax.compare([original / "a", original / "c"], figures=["reward"]).estimates[-1]
+    found = plpo_jax.compare([original / "a", original / "c"], figures="reward")
+    last = found.estimates[-1]
+    assert "21 problems. Those of Reward are over the seeds alone." in found.table().caption
     assert last.arm == "learning-rate=3e-06"
     assert last.p == pytest.approx(stats.ttest_rel(SOLVED[2].mean(1), SOLVED[0].mean(1)).pvalue)
 
@@ -136,6 +138,52 @@ def test_each_way_of_not_being_like_for_like_is_a_warning(copy):
     ]
     assert len(found.warnings) == len(expected) and all(map(str.__contains__, found.warnings, expected))
     assert found.estimates[1].value == pytest.approx(SOLVED[1, 0, -6:].mean() / 8)
+
+
+def changed(run, **experiment):
+    manifest = folder.read_manifest(run)
+    records.write_json(run / "run.json", manifest | {"experiment": manifest["experiment"] | experiment})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "warning"),
+    [
+        ({}, {"allow_native": True}, "--allow-native: False for x; True for y."),
+        ({}, {"heartbeats": 5}, "--heartbeats: 400000 for x; 5 for y."),
+        ({"lean_version": "4.9"}, {"lean_version": "4.33"}, "versions of Lean: 4.9 for x; 4.33 for y."),
+        ({"seconds": 10.0}, {"seconds": 60.0}, "budgets for the search: 10 seconds for x; 60 seconds for y."),
+        (
+            {"seconds": 10.0},
+            {"seconds": 10.0, "steps": 9},
+            "budgets for the search: 10 seconds for x; 9 steps for y.",
+        ),
+    ],
+)
+def test_other_rules_or_another_budget_for_the_search_are_a_warning(copy, first, second, warning):
+    changed(copy / "a/s0-test", **first)
+    changed(copy / "b/s0-test", **second)
+    found = plpo_jax.compare([copy / "a/s0-test", copy / "b/s0-test"], labels=["x", "y"])
+    assert found.warnings[:-1] == [f"The runs were evaluated with different {warning}"]
+
+
+def test_training_problems_are_known_by_their_content_and_their_filter(tmp_path):
+    def warned():
+        return [one for one in plpo_jax.compare(tmp_path).warnings if "trained on different" in one]
+
+    for name, k in (("a", 2), ("b", 3)):
+        (tmp_path / f"{name}.jsonl").write_text("the same")
+        training(tmp_path / name, problems=tmp_path / f"{name}.jsonl", k=k)
+    assert not warned()
+    changed(tmp_path / "b", pass_rates=["content 1"], max_pass_rate=0.75)
+    assert "with pass rates of 0 to 0.75" in warned()[0]
+
+
+def test_a_label_goes_to_the_runs_that_a_folder_links_to_and_an_inner_folders_wins(original, tmp_path):
+    (tmp_path / "link").symlink_to(original / "b")
+    found = plpo_jax.compare(
+        [tmp_path, original / "a/s0-test", original / "a"], labels=["x", "y", "z"], k=[1]
+    )
+    assert [(one.arm, one.seeds) for one in found.estimates] == [("x", 3), ("y", 1), ("z", 2)]
 
 
 def test_with_no_problem_in_common_nothing_is_tested(original, tmp_path):
@@ -224,5 +272,6 @@ def test_runs_whose_held_out_attempts_were_not_kept_are_compared_over_seeds_wher
         records.write_rows(out / "heldout.jsonl", [row])
     found = plpo_jax.compare(tmp_path, k=[1])
     assert found.estimates[1].p == pytest.approx(stats.ttest_rel([0.3, 0.5], [0.1, 0.2]).pvalue)
+    assert (found.estimates[1].low, found.estimates[1].high) == (0, 1)
     assert "over the seeds alone" in found.warnings[0]
     assert "no figure 'pass_at_6'" in page._compared(arms.named(runs.find([tmp_path])), []).warnings[0]
