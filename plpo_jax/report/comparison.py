@@ -152,18 +152,21 @@ def of_arms(
     figures: Sequence[str] = (),
 ) -> Comparison:
     """As `compare`, for arms that have been found and named already."""
-    names = _labels(series)
-    baseline = names[0] if baseline is None else baseline
-    require(
-        baseline in names,
-        f"--baseline {baseline!r} is not an arm. The arms are {some(map(repr, names), 20)}",
-    )
+    baseline = series[0].label if baseline is None else baseline
+    require_arm(baseline, series)
     found = {one.label: arms.outcomes(one) for one in sorted(series, key=lambda one: one.label != baseline)}
     measure = Measure(found)
     wanted = dict.fromkeys([*(f"pass_at_{own}" for own in k or sorted({1, measure.samples})), *figures])
     estimates = [one for figure in wanted for one in _estimates(measure, figure, baseline)]
     whole = [figure for figure in wanted if not measure.is_by_problem(figure)]
     return Comparison(baseline, estimates, len(measure.shared), [*warnings, *inequalities(measure)], whole)
+
+
+def require_arm(baseline: str, series: Sequence[Series]) -> None:
+    """Raises `BadInput` unless one of these arms has that name."""
+    names = _labels(series)
+    listed = some(map(repr, names), 20) or "none that have a result"
+    require(baseline in names, f"--baseline {baseline!r} is not an arm. The arms are {listed}")
 
 
 def _estimates(measure: Measure, figure: str, baseline: str) -> list[Estimate]:

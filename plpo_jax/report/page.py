@@ -31,33 +31,39 @@ class Section:
     warnings: Sequence[str] = ()
 
 
-def write_report(runs: str | Path | Iterable[str | Path], out: str | Path) -> Path:
+def write_report(
+    runs: str | Path | Iterable[str | Path], out: str | Path, *, baseline: str | None = None
+) -> Path:
     """Compares runs on one self-contained page, as `plpo report` does. A run may still be in progress.
 
     Args:
         runs: One or more folders, each a run or a folder that holds runs. Runs that differ only in their seed
             are drawn as one band.
         out: A folder for `index.html`, and for each plot as PDF and PNG under `plots`. It is made if need be.
+        baseline: The name of the arm that the others are tested against. By default, the first.
 
     Returns:
         The path of `index.html`.
 
     Raises:
-        BadInput: If a folder holds no run, or `out` has an `index.html` that is not a report.
+        BadInput: If a folder holds no run, the baseline is no arm, or `out` has an `index.html` that is not a report.
     """
-    return write(find(paths(runs)), local(out))
+    return write(find(paths(runs)), local(out), baseline=baseline)
 
 
-def write(series: Sequence[Series], out: Path) -> Path:
+def write(series: Sequence[Series], out: Path, *, baseline: str | None = None) -> Path:
     """As `write_report`, for runs that have been found already."""
     index = out / "index.html"
     require(
         not index.exists() or MARK.encode() in index.read_bytes(),
         f"{index} exists and is not a report; choose another --out",
     )
+    series = _with_arms(series)
+    if baseline is not None:
+        comparison.require_arm(baseline, comparison.with_results(series)[0])
     (out / "plots").mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context(drawing.STYLE):
-        sections = list(_sections(_with_arms(series), out / "plots"))
+        sections = list(_sections(series, out / "plots", baseline))
     template = jinja2.Template(
         Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True
     )
@@ -73,7 +79,7 @@ def _with_arms(series: Sequence[Series]) -> list[Series]:
     return [named.get(one.runs[0], one) for one in series]
 
 
-def _sections(series: Sequence[Series], folder: Path) -> Iterator[Section]:
+def _sections(series: Sequence[Series], folder: Path, baseline: str | None) -> Iterator[Section]:
     def of_kind(*kinds: str) -> list[Series]:
         return [one for one in series if one.kind in kinds]
 
@@ -84,7 +90,7 @@ def _sections(series: Sequence[Series], folder: Path) -> Iterator[Section]:
 
     compared, warnings = comparison.with_results(series)
     if len(compared) > 1:
-        yield _compared(compared, warnings)
+        yield _compared(compared, warnings, baseline)
     yield Section("Runs", {"": tables.overview(series), "Library versions": tables.versions(series)})
     if own := of_kind("eval"):
         results = {"Each figure, over its 95% interval": tables.results(own)}
@@ -111,10 +117,10 @@ def _sections(series: Sequence[Series], folder: Path) -> Iterator[Section]:
     yield from _published("Other results", [run for run in runs if not run.kind.startswith("lemmas")])
 
 
-def _compared(series: Sequence[Series], warnings: Sequence[str]) -> Section:
+def _compared(series: Sequence[Series], warnings: Sequence[str], baseline: str | None = None) -> Section:
     """For a narrow screen, each interval goes under its value, and the caption stays out of the table's scroll."""
     try:
-        found = comparison.of_arms(series, warnings)
+        found = comparison.of_arms(series, warnings, baseline=baseline)
     except BadInput as error:
         return Section("Arms", warnings=[f"They cannot be compared: {error}."])
     header, *rows = table = found.table()

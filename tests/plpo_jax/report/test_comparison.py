@@ -259,6 +259,15 @@ def test_the_report_draws_the_same_arms_against_samples_and_time(original):
     np.testing.assert_allclose(by_time.axes[0].lines[0].get_xydata(), [[2, 0.1], [4, 0.2], [6, 0.3]])
 
 
+def test_the_report_takes_a_baseline(original, tmp_path, monkeypatch):
+    monkeypatch.setattr(plots, "training", lambda _: ())  # drawing is slow
+    monkeypatch.setattr(plots, "evaluation", lambda _: ())
+    command = ["report", str(original), "--out", str(tmp_path), "--baseline"]
+    assert cli.main([*command, "nope"]) == 2 and not list(tmp_path.iterdir())
+    assert cli.main([*command, NAMES[2]]) == 0
+    assert f"Differences are from {NAMES[2]}." in (tmp_path / "index.html").read_text(encoding="utf-8")
+
+
 def test_arms_that_nothing_else_tells_apart_still_have_names_of_their_own(tmp_path):
     for name, seed in (("s0", 0), ("s1", 1), ("s2", 0), ("s3", 1)):
         training(tmp_path / name, seed=seed)
