@@ -45,14 +45,15 @@ class Problem:
     flawed_proof: str = ""
     """A wrong attempt to learn from, as Lean code that holds the whole theorem."""
     place: Place | None = None
-    """Where it stands in a development. The header is then empty: the file up to there is what Lean sees."""
+    """Where it stands in a development. Lean sees the file up to there. The header is empty, or has more imports."""
     background: tuple[str, ...] = ()
     """What a prompt may show of that place, the most useful first. Lean never sees it."""
 
     @property
     def home(self) -> str | None:
         """What a worker must have open in order to judge it. Problems that share one belong together."""
-        return f"{self.place.source}/{self.place.file}@{self.place.digest}" if self.place else None
+        place = self.place
+        return f"{place.source}/{place.file}@{place.digest}{self.header}" if place else None
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Problem":

@@ -8,6 +8,9 @@ from lean_bridge.goals.authors import steps_of
 from plpo_jax.proving.policy import TacticPolicy, lessons
 
 TOP = 20
+LOGIC = {"Iff.mp", "Iff.mpr", "Iff.intro", "Iff.symm", "Eq.symm", "Eq.trans", "rfl"}
+LOGIC |= {"And.left", "And.right", "And.intro", "Or.inl", "Or.inr", "Or.elim", "Exists.intro"}
+"""What `h.1` or `.inl h` cites. Automation needs no such premise."""
 CAUSES = {
     "No steps": "The proof cannot be taken as steps, as when it is by recursion",
     "Premises": "A step cites a lemma or a definition that is not retrieved",
@@ -32,8 +35,8 @@ def _cause(lesson: lessons.Lesson, policy: TacticPolicy) -> str:
     if lesson.tactic.startswith("rename_i"):  # The search has `expose_names` for that.
         return "Time"
     offered = {one.fact.theorem.name for one in lesson.situation.candidates if one.fact.theorem}
-    if not offered.issuperset(lesson.cites):
+    if not (offered | LOGIC).issuperset(lesson.cites):
         return "Premises"
-    moves, rows = policy.menu(lesson.situation)
+    moves, rows, _ = policy.menu(lesson.situation)
     agrees = np.array(lesson.move_targets(moves))[np.argsort(-policy.scores("moves", rows))] >= 0.25
     return "Time" if agrees[:TOP].any() else "Ranking" if agrees.any() else "Candidates"

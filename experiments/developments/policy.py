@@ -16,7 +16,7 @@ from lean_bridge.development.split import twin_key
 from plpo_base import require
 from plpo_jax.cli import main
 from plpo_jax.proving.policy import TacticPolicy
-from plpo_jax.proving.policy.pipeline import chosen
+from plpo_jax.proving.policy.pipeline import chosen, studied
 from plpo_jax.proving.policy.stages import is_policy
 from plpo_jax.proving.settings import Studying
 from plpo_jax.report.drawing import Curve, curves
@@ -60,7 +60,7 @@ def run(options: Options) -> None:
         if not (folder / "summary.json").exists():
             source = runs[0] / "data" if seed else "core"
             plpo_jax.train_prover(source, out=folder, seed=seed, lean_workers=options.lean_workers)
-    learned = chosen(runs[0] / "data" / "train.jsonl", Studying.theorems)
+    learned = studied(runs[0] / "data", Studying.theorems)
     known, lost = {twin_key(_name(one)) for one in learned}, None
     for name, settings in _sets(options, runs[0]):
         arms, problems = _arms(name, runs, options.tactics), _draw(name, settings)

@@ -1,7 +1,6 @@
 """Searches beside Lean's own tactics, on a sample of problems. Those that are places have their proofs removed."""
 
 import random
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ import tyro
 from experiments.developments.shared_steps import SharedGoals
 from lean_bridge import LeanFailure, LeanPool, LeanSettings, Problem, Reason, Verdict, read_problems
 from lean_bridge.development.document import Document
-from lean_bridge.development.sources import Development, read_source
+from lean_bridge.development.sources import Development, read_source, with_imports
 from lean_bridge.goals import Goals
 from lean_bridge.goals.session import theorem_of
 from lean_bridge.local import default_size
@@ -58,7 +57,7 @@ class Options:
     share: bool = True
     """Make a call to Lean once for all the searches of a theorem, and charge its time to each that asks for it."""
     imports: tuple[str, ...] = ()
-    """Modules to import as well, for `prelude` files that lack a tactic. The last are dropped if they clash."""
+    """Modules to import as well, in each file of `core` that they do not import themselves."""
     lean: LeanSettings = LeanSettings()
 
 
@@ -94,9 +93,8 @@ def measure(
 
     def work(waiting: list[tuple[str, str]]) -> Iterator[records.Row]:
         lanes: dict[str | int, Jobs] = {}
-        for number, problem in enumerate(
-            sorted(problems, key=lambda one: one.place.line if one.place else 0)
-        ):
+        widened = development.importing(problems, options.imports)
+        for number, problem in enumerate(sorted(widened, key=lambda one: one.place.line if one.place else 0)):
             if provers := [prover for id, prover in waiting if id == problem.id]:
                 lanes.setdefault(problem.home or number % (2 * workers), []).append((problem, provers))
         longest_first = sorted(lanes.values(), key=len, reverse=True)
@@ -135,7 +133,7 @@ def _in_lane(
 ) -> Iterator[records.Row]:
     """The places of one file, or some problems with headers."""
     first, alone = jobs[0][0], replace(options.lean, lean_workers=1)
-    with closing(_open(development, first, options.imports) if first.place else LeanPool(alone)) as lean:
+    with closing(_open(development, first) if first.place else LeanPool(alone)) as lean:
         for problem, provers in jobs:
             attempts = _Attempts(development, lean, problem, options)
             rows = [attempts.make(prover, guides.get(prover)) for prover in provers]
@@ -151,7 +149,7 @@ class _Attempts:
         self, development: Development, lean: Document | LeanPool, problem: Problem, options: Options
     ):
         self._lean, self._problem, self._options = lean, problem, options
-        self._context = context_of(development, problem, lean.data if isinstance(lean, Document) else None)
+        self._context = context_of(development, problem)
         self._goals: Goals | None = None
 
     def make(self, prover: str, guide: Guide | None) -> records.Row:
@@ -225,20 +223,10 @@ def _settings(options: Options) -> list[object]:
     return [options.seconds, *options.imports]
 
 
-def _open(development: Development, problem: Problem, imports: Sequence[str]) -> Document:
-    """With as many of the imports as the file can take. One that itself imports the file declares it all twice."""
+def _open(development: Development, problem: Problem) -> Document:
     assert problem.place
-    path, added = (
-        development.root(problem.place.source) / problem.place.file,
-        "".join(f"import {m} " for m in imports),
-    )
-    document = development.open(
-        path, re.sub(r"(?m)^(?=(?:public |meta )*import )", added, read_source(path), count=1)
-    )
-    if imports and any(command.errors for command in document.commands()):
-        document.close()
-        return _open(development, problem, imports[:-1])
-    return document
+    path = development.root(problem.place.source) / problem.place.file
+    return development.open(path, with_imports(read_source(path), problem.header))
 
 
 def table(rows: Sequence[records.Row], provers: Sequence[str]) -> str:

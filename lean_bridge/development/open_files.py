@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from lean_bridge.development.sources import Development, digest_of, read_source
+from lean_bridge.development.sources import Development, digest_of, read_source, with_imports
 from lean_bridge.errors import LeanFailure
 from lean_bridge.goals.keeper import GoalSupervisor
 from lean_bridge.problem import Place, Problem
@@ -67,7 +67,7 @@ class OpenFiles:
             self._changed.wait_for(lambda: self._closed or self._open.get(problem.home) not in self._busy)
             if self._closed:
                 raise LeanFailure("The pool was closed.")
-            supervisor = self._open.pop(problem.home, None) or self._supervisor(problem.place)
+            supervisor = self._open.pop(problem.home, None) or self._supervisor(problem.place, problem.header)
             self._open[problem.home] = supervisor
             self._busy.add(supervisor)
         try:
@@ -81,7 +81,7 @@ class OpenFiles:
                     supervisor.stop()
                 self._changed.notify_all()
 
-    def _supervisor(self, place: Place) -> GoalSupervisor:
+    def _supervisor(self, place: Place, header: str) -> GoalSupervisor:
         self._development = self._development or Development(self._settings)
         path = self._development.root(place.source) / place.file
         if not path.is_file():
@@ -91,7 +91,9 @@ class OpenFiles:
         text = read_source(path)
         if digest_of(text) != place.digest:
             raise _Changed(f"{path} has changed since extraction. Restore it, or run `plpo extract` again.")
-        return GoalSupervisor(partial(self._development.open, path, text), self._settings)
+        return GoalSupervisor(
+            partial(self._development.open, path, with_imports(text, header)), self._settings
+        )
 
     def _make_room(self) -> None:
         """Closes the files that were used longest ago, but never the last one."""

@@ -6,6 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from weakref import WeakSet
 from lean_bridge import launch, project
 from lean_bridge.development.document import Document, Known
 from lean_bridge.errors import LeanFailure
-from lean_bridge.problem import CORE
+from lean_bridge.problem import CORE, Problem
 from lean_bridge.reading.text_files import MAX_ROW, read_text
 from lean_bridge.settings import LeanSettings
 from plpo_base import BadInput
@@ -26,6 +27,7 @@ _PLAIN_SETUP: dict[str, Any] = {
     "plugins": [],
     "options": {},
 }
+_IMPORT = re.compile(r"(?m)^(?:public |meta )*import +(?:all +)?(\S+)")
 
 
 def read_source(path: Path) -> str:
@@ -36,6 +38,12 @@ def read_source(path: Path) -> str:
 def digest_of(text: str) -> str:
     """What a place keeps of its file's text, in order to notice a change."""
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def with_imports(text: str, header: str) -> str:
+    """A file's text with a place's header before its first import, and on that line, so that no line moves."""
+    first = _IMPORT.search(text)
+    return text[: first.start()] + header.replace("\n", " ") + text[first.start() :] if first else text
 
 
 class Development:
@@ -91,6 +99,29 @@ class Development:
             if not any(_is_under(module, [prefix]) for module in built) and built:
                 raise BadInput(f"--modules: {source} has no built module named {prefix}, or under that name.")
         return built, unbuilt
+
+    def importing(self, problems: Sequence[Problem], modules: Sequence[str]) -> list[Problem]:
+        """The places of `core` with these imports too, since its files lack most tactics. Others stay as they are.
+
+        A module is left out where it imports the place's own file, whose theorems it would give away.
+        """
+        below = {module: self._imported_by(module) for module in modules}
+
+        def widened(problem: Problem) -> Problem:
+            if not (problem.place and problem.place.source == CORE):
+                return problem
+            own = _module_name(Path(problem.place.file))
+            return replace(problem, header="".join(f"import {m}\n" for m in modules if own not in below[m]))
+
+        return list(map(widened, problems))
+
+    def _imported_by(self, module: str) -> set[str]:
+        found, waiting = set[str](), [module]
+        for name in waiting:
+            if name not in found and (source := _find(self._sources, name, ".lean")):
+                found.add(name)
+                waiting += _IMPORT.findall(read_source(source))
+        return found
 
     def build_of(self, module: str) -> str:
         """Lake's hash of all that the module was built from, its imports included. Empty for the toolchain's."""

@@ -161,10 +161,11 @@ class Goals:
             goal: Any goal of this proof.
             count: How many theorems to retrieve in each of two ways: as `premises` does, and by how rare their left
                 sides are, among those that mention nothing else than the goal does.
-            also: The full names of more theorems. One that is not visible there, or not proved, is left out.
+            also: The full names of more theorems and definitions. One that is not visible or not proved is left out.
 
         Returns:
-            The hypotheses that are proofs, and then each of the theorems once.
+            The hypotheses that are proofs, the definitions that can be unfolded, and then the theorems, each once.
+            The goal's own definitions are among them, and so are the rules of its inductive predicates.
         """
         require(count >= 0, f"count must not be negative, as {count} is")
         return list(map(Fact.read, self._value(goal, {"facts": {"count": count, "names": list(also)}})))

@@ -108,8 +108,9 @@ class Premise(NamedTuple):
 
 
 class Fact(NamedTuple):
-    """A theorem or a hypothesis, and how a tactic could use it on a goal.
+    """A theorem, a definition or a hypothesis, and how a tactic could use it on a goal.
 
+    A definition stands for the equation that unfolds it, and a rule of an inductive predicate is a theorem.
     A hypothesis has the name that it has after `expose_names`. Matching unfolds only what is reducible.
     """
 
@@ -143,6 +144,8 @@ class Fact(NamedTuple):
     """The last hypothesis that fits its first assumption."""
     blanks: int
     """How many explicit arguments come before that assumption."""
+    is_recursive: bool
+    """Whether it is a definition by recursion."""
 
     @classmethod
     def read(cls, value: Sequence[Any]) -> "Fact":

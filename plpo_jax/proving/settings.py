@@ -125,8 +125,8 @@ class Studying(Numbers):
 
     modules: tuple[str, ...] = ()
     """Extract only these modules and those under them, as in Init.Data.List. By default, any that are built."""
-    theorems: int = 2500
-    """The most to learn from. They are drawn evenly from files that have about twice as many."""
+    theorems: int = 2000
+    """The most to learn from. They are drawn evenly from files that have 2.5 times as many."""
     form: Form = "network"
     """linear weighs the features, network has two hidden layers, and in set each choice also sees its rivals."""
     epochs: int = 6

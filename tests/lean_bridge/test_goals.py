@@ -290,7 +290,7 @@ def test_facts_say_how_each_visible_theorem_and_hypothesis_fits(pool):
     with pool.goals(problem) as goals:
         found = goals.facts(goals.root, 8, also=["far_away", "twice_wrong", "claim", "no.such", "twice"])
         facts = {fact.shown: fact for fact in found}
-        assert len(facts) == len(found) and not {"twice_wrong", "claim", "no.such", "twice"} & set(facts)
+        assert len(facts) == len(found) and not {"twice_wrong", "claim", "no.such"} & set(facts)
         equation, bound, hidden = facts["twice_eq"], facts["twice_le"], found[1]
         assert (equation.rewrites, equation.rewrites_back, equation.applies) == (True, True, False)
         assert (equation.of_left, equation.rewrites_at, equation.is_simp) == (1, hidden.shown, False)
@@ -299,3 +299,25 @@ def test_facts_say_how_each_visible_theorem_and_hypothesis_fits(pool):
         assert facts["far_away"][2:5] == (0, 0, 0) and not facts["far_away"].applies
         tactics = f"expose_names\nrw [twice_eq] at {hidden.shown}", "apply twice_le", "have := twice_le 0 h"
         assert all(step.ran for step in goals.run(goals.root, tactics))
+        assert (facts["twice"].rewrites, facts["twice"].rewrites_at) == (True, hidden.shown)
+
+
+def test_facts_have_the_rules_of_a_goals_predicates_and_its_definitions(pool):
+    header = (
+        "inductive Even : Nat → Prop | zero : Even 0 | more {n} : Even n → Even (n + 2)\n"
+        "@[simp] def double : Nat → Nat | 0 => 0 | n + 1 => double n + 2\n"
+        "def same (n : Nat) := n\n"
+    )
+    with pool.goals(claim("(a : Nat) (h : same a = a ∨ True) : Even (double a + 2)", header)) as goals:
+        facts = {fact.shown: fact for fact in goals.facts(goals.root, 0)}
+    assert set(facts) == {"h", "double", "same", "Even.zero", "Even.more"}
+    assert (
+        facts["Even.more"].applies
+        and facts["Even.more"].theorem.is_theorem
+        and not facts["Even.zero"].applies
+    )
+    flags = [
+        (one.is_recursive, one.is_simp, one.rewrites, one.rewrites_at)
+        for one in (facts["double"], facts["same"])
+    ]
+    assert flags == [(True, True, True, None), (False, False, False, "h")]

@@ -17,8 +17,9 @@ from lean_bridge.problem import Problem
 from lean_bridge.response import fenced
 from plpo_jax.learner.packing import Sample
 from plpo_jax.proving.policy.features import Rows
-from plpo_jax.proving.policy.guiding import TacticPolicy
-from plpo_jax.proving.policy.network import Weights
+from plpo_jax.proving.policy.guiding import Menu, TacticPolicy
+from plpo_jax.proving.policy.history import History
+from plpo_jax.proving.policy.network import Judgement, Weights
 from plpo_jax.proving.policy.situations import Observer, can_grind
 from plpo_jax.proving.prover.moves import Move
 from plpo_jax.proving.prover.precedents import Context
@@ -38,7 +39,7 @@ class Choice(NamedTuple):
     """One turn. Its token is the number of the chosen row."""
 
     rows: Rows
-    """The menu, with minus infinity as the guess of each move that has already failed there."""
+    """The menu with its history. A move that has already failed there has minus infinity as its guess."""
     logp: float
     entropy: float
 
@@ -147,9 +148,8 @@ def _start(goals: Goals, problem: Problem, most: int, rng: np.random.Generator) 
 
 
 class _Offer(NamedTuple):
-    moves: list[Move]
-    rows: Rows
-    logits: np.ndarray
+    menu: Menu
+    judgement: Judgement
 
 
 class Board:
@@ -166,7 +166,7 @@ class Board:
         self, start: Goal, turns: int, rng: np.random.Generator
     ) -> tuple[tuple[int, ...], tuple[Choice, ...], list[Step]]:
         """Always on the first open goal. A move that fails takes a turn, and one that runs is never taken back."""
-        waiting, failed = [(start, _depth(start))], list[int]()
+        waiting, histories = [(start, _depth(start))], dict[Goal, History]()
         chosen, choices, steps = list[int](), list[Choice](), list[Step]()
         while waiting and len(chosen) < turns:
             goal, depth = waiting[-1]
@@ -177,11 +177,15 @@ class Board:
             if isinstance(offer, Step):
                 step, goes_on = offer, True
             else:
-                number, choice = _choose(offer, failed, rng)
+                history = histories.setdefault(goal, History(offer.menu.parts))
+                if not history.left.any():
+                    break
+                number, choice = _choose(offer, history, rng)
+                move = offer.menu.moves[number]
                 chosen, choices = [*chosen, number], [*choices, choice]
-                step, depth = self._step(goal, number, offer.moves[number]), depth + 1
-                goes_on = step.closes or bool(step.ran and offer.moves[number].onward and advances(step))
-                failed = [] if goes_on else [*failed, number]
+                step, depth = self._step(goal, number, move), depth + 1
+                goes_on = step.closes or bool(step.ran and move.onward and advances(step))
+                history.note(number, step)
             steps.append(step)
             if goes_on:
                 waiting[-1:] = [(left, depth) for left in reversed(step.goals)]
@@ -197,8 +201,8 @@ class Board:
             if forced and forced.ran:
                 self._offers[goal] = forced
             else:
-                moves, rows = self._policy.menu(self._observer.observe(goal, view, depth)[0])
-                self._offers[goal] = _Offer(moves, rows, self._policy.scores("moves", rows))
+                menu = self._policy.menu(self._observer.observe(goal, view, depth)[0])
+                self._offers[goal] = _Offer(menu, self._policy.judge("moves", menu.rows))
         return self._offers[goal]
 
     def _step(self, goal: Goal, number: int, move: Move) -> Step:
@@ -212,13 +216,14 @@ def _depth(goal: Goal) -> int:
     return _depth(goal.origin.parent) + (not goal.origin.tactic.startswith("intro")) if goal.origin else 0
 
 
-def _choose(offer: _Offer, failed: Sequence[int], rng: np.random.Generator) -> tuple[int, Choice]:
-    barred = np.zeros(len(offer.moves), np.float32)
-    barred[list(failed)[: len(barred) - 1]] = -np.inf
-    logp = log_softmax((offer.logits + barred).astype(float))
+def _choose(offer: _Offer, history: History, rng: np.random.Generator) -> tuple[int, Choice]:
+    barred, rows = np.where(history.left, 0, -np.inf).astype(np.float32), offer.menu.rows
+    logp = log_softmax((offer.judgement.after(history.tried) + barred).astype(float))
     number, chances = int(np.argmax(logp + rng.gumbel(size=len(logp)))), np.exp(logp)
     entropy = -float(chances[chances > 0] @ logp[chances > 0])
-    return number, Choice(offer.rows._replace(guess=offer.rows.guess + barred), float(logp[number]), entropy)
+    return number, Choice(
+        rows._replace(guess=rows.guess + barred, tried=history.tried), float(logp[number]), entropy
+    )
 
 
 def _told(step: Step) -> str:

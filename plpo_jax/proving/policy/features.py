@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from math import log, log1p
@@ -10,18 +11,32 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from plpo_jax.proving.policy.situations import EXPOSE, Borrowing, Candidate, Situation, first_word, words
+from plpo_jax.proving.policy.history import PENALTIES
+from plpo_jax.proving.policy.situations import EXPOSE, Borrowing, Candidate, Situation, first_word
 from plpo_jax.proving.prover.moves import Move
+from plpo_jax.proving.prover.precedents import words
 
-BUCKETS = 8192
+BUCKETS = 1 << 15
 """Words are hashed to this many numbers."""
-WORDS = 6
-WIDTHS = {"facts": 46, "moves": 52}
+WORDS = 7
+WIDTHS = {"facts": 51, "moves": 57}
 """The numbers in a row of each kind."""
 
 _PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LIST = re.compile(r"\[[^\]]*\]")
-_KEYWORDS = {"at", "only", "using", "generalizing", "try", "simp_all", "grind", "simp", "cases", "assumption"}
+_KEYWORDS = {
+    "at",
+    "only",
+    "using",
+    "generalizing",
+    "try",
+    "simp_all",
+    "grind",
+    "simp",
+    "cases",
+    "assumption",
+    "split",
+}
 _SIGNS = ("if ", "match ", "∃", "∀", "∧", "∨", "↔", "fun ", "¬")
 
 
@@ -32,19 +47,19 @@ class Rows(NamedTuple):
     words: Int[np.ndarray, "rows words"]
     guess: Float[np.ndarray, " rows"]
     """The score before any training. It is minus infinity in padding."""
+    tried: Float[np.ndarray, "rows measures"]
+    """How like it is to the moves that were already tried at the goal, as a `History` gives that."""
 
     def padded(self, count: int) -> "Rows":
         """With so many rows."""
         room = count - len(self.guess)
-        numbers, known = (np.pad(part, ((0, room), (0, 0))) for part in self[:2])
-        return Rows(numbers, known, np.pad(self.guess, (0, room), constant_values=-np.inf))
+        numbers, known, tried = (np.pad(part, ((0, room), (0, 0))) for part in (*self[:2], self.tried))
+        return Rows(numbers, known, np.pad(self.guess, (0, room), constant_values=-np.inf), tried)
 
 
 def nothing(kind: str) -> Rows:
     """No rows of `facts` or of `moves`."""
-    return Rows(
-        np.zeros((0, WIDTHS[kind]), np.float16), np.zeros((0, WORDS), np.int16), np.zeros(0, np.float32)
-    )
+    return _rows(kind, [], [], [], [])
 
 
 def of_facts(situation: Situation) -> Rows:
@@ -55,6 +70,7 @@ def of_facts(situation: Situation) -> Rows:
     latest = max((span[1] for span in spans if span), default=0)
     ranks = np.argsort(np.argsort([-one.fact.of_goal * one.fact.of_own for one in situation.candidates]))
     before, numbers, known = set(words(situation.previous)), [], []
+    last_hypothesis = next((one for one in reversed(situation.candidates) if not one.fact.theorem), None)
     for one, span, rank in zip(situation.candidates, spans, ranks, strict=True):
         fact, parts, kind = one.fact, _parts(one.word), one.kind
         home = fact.theorem.name.rpartition(".")[0] if fact.theorem else ""
@@ -68,12 +84,13 @@ def of_facts(situation: Situation) -> Rows:
                 *(bool(span), 1 / (1 + (latest - span[1]) / 1000) if span else 0),
                 *(len(parts & in_goal) / size, shared / size, shared / (len(_parts(name)) or 1), size / 4),
                 *(one.word == name, home == space, home in view.constants, one.word in before),
+                *(one.word.endswith("ih"), one is last_hypothesis),
             ]
         )
         last = "" if kind == "hypothesis" else one.word.rpartition("_")[2]
         crossed = f"{kind} on {view.head}", f"{kind} after {first_word(situation.previous)}"
-        known.append([f"kind {kind}", f"last {last}", *crossed, *_goal_words(situation)])
-    return _rows("facts", situation, numbers, known, [-4.0] * len(numbers))
+        known.append([f"kind {kind}", f"last {last}", _common_name(one), *crossed, *_goal_words(situation)])
+    return _rows("facts", _goal_numbers(situation), numbers, known, [-4.0] * len(numbers))
 
 
 def of_moves(situation: Situation, chances: Sequence[float], moves: Sequence[Move]) -> Rows:
@@ -81,18 +98,20 @@ def of_moves(situation: Situation, chances: Sequence[float], moves: Sequence[Mov
     named: dict[str, tuple[float, Candidate]] = {}
     for chance, one in sorted(zip(chances, situation.candidates, strict=True), key=lambda pair: pair[0]):
         named[one.word] = chance, one
+    types = {one.name: one.type for one in situation.view.variables}
     total, numbers, known = sum(chances) + 0.05, [], []
-    in_target, guessed = set(words(situation.view.target)), {move.tactics for move in situation.moves}
-    here = in_target.union(named, _KEYWORDS, (one.name for one in situation.view.hypotheses))
+    in_target, guessed = Counter(words(situation.view.target)), {move.tactics for move in situation.moves}
+    here = set(in_target).union(named, _KEYWORDS, (one.name for one in situation.view.hypotheses))
     for move in moves:
         text = move.tactics.removeprefix(EXPOSE)
         head, *rest = words(text) or [""]
         cited = [named[word] for word in dict.fromkeys(rest) if word in named]
+        first = rest[0] if rest else ""
         strange = [word for word in rest if word not in here]
         own = [chance for chance, _ in cited] or [0.0]
         numbers.append(
             [
-                *(_fit(cited[0][1]) if cited else [0] * 9),
+                *(_fit(cited[0][1]) if cited else [0] * 10),
                 *(log(move.chance + 1e-4) / 4, log(move.seconds) / 4, move.onward, not move.onward),
                 *(
                     log1p(text.count("\n")),
@@ -104,13 +123,18 @@ def of_moves(situation: Situation, chances: Sequence[float], moves: Sequence[Mov
                 *(log1p(len(cited)), max(own) ** 0.5, min(own) ** 0.5, sum(own) / len(own), sum(own) / total),
                 *(log1p(total), max(chances, default=0), situation.habits.get(head, 0) ** 0.5),
                 *(log1p(len(strange)), any(len(word) < 4 for word in strange)),
-                *(bool(rest) and rest[0] in in_target, not rest, text == situation.previous, "←" in text),
+                *(log1p(in_target[first]), not rest, text == situation.previous, "←" in text),
+                *(log1p(cited[0][1].fact.rarity) / 5 if cited else 0, first in types),
             ]
         )
-        shape = _shape(text)
+        shape, subject = _shape(text), types.get(first, cited[0][1].kind if cited else "")
         crossed = f"{head} on {situation.view.head}", f"{head} after {first_word(situation.previous)}"
-        known.append([f"head {head}", f"shape {shape}", *crossed, *_goal_words(situation)])
-    return _rows("moves", situation, numbers, known, [log(move.chance + 1e-4) for move in moves])
+        known.append(
+            [f"head {head}", f"shape {shape}", f"{head} of {subject}", *crossed, *_goal_words(situation)]
+        )
+    return _rows(
+        "moves", _goal_numbers(situation), numbers, known, [log(move.chance + 1e-4) for move in moves]
+    )
 
 
 def _fit(candidate: Candidate) -> list[float]:
@@ -123,7 +147,14 @@ def _fit(candidate: Candidate) -> list[float]:
         fact.rewrites_back,
         bool(fact.rewrites_at),
         bool(fact.follows_from),
+        fact.is_recursive,
     ]
+
+
+def _common_name(candidate: Candidate) -> str:
+    """Every project imports `core`, so what is learned of one of its names holds for all. No other name is seen."""
+    known = candidate.fact.theorem
+    return f"name {known.name if known and (known.module or '').startswith(('Init.', 'Std.')) else ''}"
 
 
 def _goal_numbers(situation: Situation) -> list[float]:
@@ -135,6 +166,8 @@ def _goal_numbers(situation: Situation) -> list[float]:
         any("ih" in one.name for one in proofs),
         any("if " in one.type or "match " in one.type for one in proofs),
         any(known.module is None for known in view.definitions),
+        any(one.fact.is_recursive and one.fact.rewrites for one in situation.candidates),
+        any(one.recursive and one.in_target for one in view.variables),
         situation.has_grind,
     ]
 
@@ -144,13 +177,13 @@ def _goal_words(situation: Situation) -> tuple[str, str]:
 
 
 def _rows(
-    kind: str, situation: Situation, numbers: list[list[float]], known: list[list[str]], guess: list[float]
+    kind: str, shared: list[float], numbers: list[list[float]], known: list[list[str]], guess: list[float]
 ) -> Rows:
-    shared = _goal_numbers(situation)
     return Rows(
         np.array([own + shared for own in numbers], np.float16).reshape(len(guess), WIDTHS[kind]),
         np.array([list(map(_bucket, row)) for row in known], np.int16).reshape(len(guess), WORDS),
         np.array(guess, np.float32),
+        np.zeros((len(guess), len(PENALTIES)), np.float16),
     )
 
 

@@ -37,6 +37,8 @@ class Example(NamedTuple):
 
     rows: Rows
     target: np.ndarray
+    taught: np.ndarray
+    """What the loss is given in its place."""
 
 
 class Fit(NamedTuple):
@@ -49,22 +51,22 @@ class Fit(NamedTuple):
 
 def fit(files: Sequence[Path], form: Form, *, epochs: int, seed: int) -> Fit:
     """With one file of lessons, that file validates too."""
-    files = [file for file in files if next(lessons.read(file), None)]
-    validation = files[::VALIDATION_EVERY]
-    training = [file for file in files if file not in validation] or validation
+    read = [own for file in files if (own := list(lessons.read(file)))]
+    validation = read[::VALIDATION_EVERY]
+    training = [own for number, own in enumerate(read) if number % VALIDATION_EVERY] or validation
     policy, summary = TacticPolicy(form, network.initialise(form, seed)), Row()
 
     def of_facts(lesson: Lesson) -> Example:
-        return Example(features.of_facts(lesson.situation), np.array(lesson.fact_targets(), np.float32))
+        target = np.array(lesson.fact_targets(), np.float32)
+        return Example(features.of_facts(lesson.situation), target, target)
 
     def of_moves(lesson: Lesson) -> Example:
-        moves, rows = policy.menu(lesson.situation)
-        return Example(rows, np.array(lesson.move_targets(moves), np.float32))
+        moves, rows, parts = policy.menu(lesson.situation)
+        target = np.array(lesson.move_targets(moves), np.float32)
+        return Example(rows, target, _shares(target, parts.families))
 
     for kind, example, loss in (("facts", of_facts, _cited_loss), ("moves", of_moves, _agreement_loss)):
-        learned, kept = (
-            [example(one) for file in part for one in lessons.read(file)] for part in (training, validation)
-        )
+        learned, kept = ([example(one) for own in part for one in own] for part in (training, validation))
         require(learned and kept, "too few of these proofs give a step to learn from; take more theorems")
         summary |= {"steps": len(learned), "validation_steps": len(kept)}
         summary[f"{kind}_hit_before"] = _hit_rate(policy, kind, kept)
@@ -80,9 +82,16 @@ def _cited_loss(logits: Float[Array, "batch rows"], target: Float[Array, "batch 
     return jnp.sum(optax.sigmoid_binary_cross_entropy(jnp.where(real, logits, 0), target), where=real)
 
 
-def _agreement_loss(logits: Float[Array, "batch rows"], target: Float[Array, "batch rows"]) -> Array:
-    """The cross-entropy from the agreeing moves, the closest most. Where none agrees well, the goal counts for less."""
-    shares = target**2 * target.max(-1, keepdims=True) / (jnp.sum(target**2, -1, keepdims=True) + 1e-9)
+def _shares(target: np.ndarray, families: np.ndarray) -> np.ndarray:
+    """The closest moves get most. A family counts as its best move, however many it has, and a goal as its best too."""
+    squares, best = target**2, np.zeros(families.max() + 1, np.float32)
+    np.maximum.at(best, families, squares)
+    within = squares / (np.bincount(families, squares)[families] + 1e-9)
+    return np.asarray(within * best[families] / (best.sum() + 1e-9) * target.max(), np.float32)
+
+
+def _agreement_loss(logits: Float[Array, "batch rows"], shares: Float[Array, "batch rows"]) -> Array:
+    """The cross-entropy from the agreeing moves."""
     return -jnp.sum(shares * jax.nn.log_softmax(jnp.maximum(logits, -1e4)))
 
 
@@ -104,7 +113,7 @@ def _descend(
 
     @jax.jit
     def measure(weights: Any, batch: Example) -> Array:
-        return loss(network.scores(policy.form, weights, batch.rows), jnp.asarray(batch.target))
+        return loss(network.scores(policy.form, weights, batch.rows), jnp.asarray(batch.taught))
 
     @jax.jit
     def update(weights: Any, state: Any, batch: Example) -> tuple[Any, Any, Array]:
@@ -137,7 +146,10 @@ def _batches(examples: Sequence[Example], size: int) -> Iterator[Example]:
     for start in range(0, len(examples), BATCH):
         own = list(examples[start : start + BATCH])
         own += [jax.tree.map(lambda part: part[:0], own[0])] * (BATCH - len(own))
-        padded = [Example(rows.padded(size), np.pad(target, (0, size - len(target)))) for rows, target in own]
+        padded = [
+            Example(rows.padded(size), *(np.pad(one, (0, size - len(one))) for one in rest))
+            for rows, *rest in own
+        ]
         yield jax.tree.map(lambda *parts: np.stack(parts), *padded)
 
 
@@ -145,7 +157,7 @@ def _hit_rate(policy: TacticPolicy, kind: str, examples: Sequence[Example]) -> f
     """Of the goals that have a right fact or move at all, the share with one among the best few."""
     hits = [
         target[np.argsort(-policy.scores(kind, rows), kind="stable")[: TOP[kind]]].max() > 0.5
-        for rows, target in examples
+        for rows, target, _ in examples
         if target.max(initial=0) > 0.5
     ]
     return float(sum(hits) / max(1, len(hits)))

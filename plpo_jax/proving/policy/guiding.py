@@ -1,7 +1,5 @@
 """A policy's weights, and how its choices order the search."""
 
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,20 +7,21 @@ import jax
 import numpy as np
 from scipy.special import expit, softmax
 
-from lean_bridge.goals import Goal, Goals
+from lean_bridge.goals import Goal, Goals, Step
 from plpo_base import local, require
 from plpo_jax.proving.policy import features, network, stages
 from plpo_jax.proving.policy.features import Rows
+from plpo_jax.proving.policy.history import History, Parts
 from plpo_jax.proving.policy.menus import MOST_MOVES, menu
-from plpo_jax.proving.policy.network import Weights
+from plpo_jax.proving.policy.network import Judgement, Weights
 from plpo_jax.proving.policy.situations import MOST_FACTS, Observer, Situation
-from plpo_jax.proving.prover.moves import Move, Moves
+from plpo_jax.proving.prover.moves import Agenda, Move, Moves
 from plpo_jax.proving.prover.precedents import Context
 from plpo_jax.proving.settings import Form
 from plpo_jax.runs import folder
 from plpo_jax.runs.store import Store
 
-_scores = jax.jit(network.scores, static_argnums=0)
+_judge = jax.jit(network.judge, static_argnums=0)
 
 
 class Menu(NamedTuple):
@@ -31,6 +30,7 @@ class Menu(NamedTuple):
     moves: list[Move]
     rows: Rows
     """One for each."""
+    parts: Parts
 
 
 class Blend(NamedTuple):
@@ -44,6 +44,8 @@ class Blend(NamedTuple):
     """The power of that chance which orders the moves."""
     patience: float = 0.6
     """The power of it which is the promise of the goals that the move leaves."""
+    doubt: float = 1.0
+    """The power of the factor by which the earlier tries have lowered p."""
 
 
 class TacticPolicy:
@@ -89,10 +91,15 @@ class TacticPolicy:
         """The moves for one proof's goals."""
         return _Guided(self, goals, root, context)
 
-    def scores(self, kind: str, rows: Rows) -> np.ndarray:
-        """The logits of rows of `facts` or of `moves`."""
+    def judge(self, kind: str, rows: Rows) -> Judgement:
+        """Rows of `facts` or of `moves`, in NumPy's arrays."""
         padded = rows.padded(MOST_FACTS if kind == "facts" else MOST_MOVES)
-        return np.asarray(_scores(self.form, self.weights[kind], padded))[: len(rows.guess)]
+        found = _judge(self.form, self.weights[kind], padded)
+        return Judgement._make(np.asarray(part)[: len(rows.guess)] for part in found)
+
+    def scores(self, kind: str, rows: Rows) -> np.ndarray:
+        """Their logits."""
+        return np.asarray(self.judge(kind, rows).after(rows.tried))
 
     def chances(self, situation: Situation) -> list[float]:
         """For each candidate, the chance that a proof cites it."""
@@ -102,7 +109,7 @@ class TacticPolicy:
         """It depends on the scorer of facts alone."""
         chances = self.chances(situation)
         moves = menu(situation, chances)
-        return Menu(moves, features.of_moves(situation, chances, moves))
+        return Menu(moves, features.of_moves(situation, chances, moves), Parts.of(situation, chances, moves))
 
 
 class _Guided(Observer):
@@ -110,18 +117,47 @@ class _Guided(Observer):
         super().__init__(goals, root, context)
         self._policy = policy
 
-    def of(self, goal: Goal, depth: int) -> Iterator[Move]:
+    def agendas(self, goal: Goal, depth: int) -> list[Agenda]:
         view = self._goals.view(goal)
         if view.introductions:
-            return self._guessed(goal, view, depth)
+            return [Agenda(self._guessed(goal, view, depth))]
         situation, others = self.observe(goal, view, depth)
-        moves, rows = self._policy.menu(situation)
-        blended = partial(_blended, self._policy.blend, {move.tactics for move in situation.moves})
-        return iter([*others, *map(blended, moves, softmax(self._policy.scores("moves", rows)).tolist())])
+        return [Agenda(others), _Rethinking(self._policy, situation)]
 
 
-def _blended(blend: Blend, guessed: set[str], move: Move, probability: float) -> Move:
-    kept, chance = blend.kept * (move.tactics in guessed), min(1, blend.scale * probability)
+class _Rethinking(Agenda):
+    """A menu, in an order that changes with each try."""
+
+    def __init__(self, policy: TacticPolicy, situation: Situation) -> None:
+        moves, rows, parts = policy.menu(situation)
+        first, self._slopes = map(np.asarray, policy.judge("moves", rows))
+        guessed, self._blend = {move.tactics for move in situation.moves}, policy.blend
+        self._moves = [
+            _blended(policy.blend, move, move.tactics in guessed, probability)
+            for move, probability in zip(moves, softmax(first).tolist(), strict=True)
+        ]
+        self._rates, self._history = np.array([move.rate for move in self._moves]), History(parts)
+        self._shares = np.ones(len(moves))
+
+    def best(self) -> Move | None:
+        if not self._history.left.any():
+            return None
+        move, share = self._moves[self._number], float(self._shares[self._number])
+        return move._replace(chance=move.chance * share, onward=move.onward * share**self._blend.patience)
+
+    def tried(self, step: Step | None) -> None:
+        assert step
+        self._history.note(self._number, step)
+        change = np.minimum(0, (self._slopes * self._history.tried).sum(1))
+        self._shares = np.exp(self._blend.doubt * change)
+
+    @property
+    def _number(self) -> int:
+        return int(np.argmax(np.where(self._history.left, self._rates * self._shares, -1)))
+
+
+def _blended(blend: Blend, move: Move, is_guessed: bool, probability: float) -> Move:
+    kept, chance = blend.kept * is_guessed, min(1, blend.scale * probability)
     onward = kept * move.onward + (1 - blend.kept) * chance**blend.patience
     return move._replace(
         chance=kept * move.chance + (1 - blend.kept) * chance**blend.flatness,

@@ -6,8 +6,9 @@ Each has a guess at its worth, which the policy corrects. It can so name any lem
 import itertools
 from collections.abc import Iterator, Sequence
 
-from plpo_jax.proving.policy.situations import EXPOSE, Candidate, Situation, words
+from plpo_jax.proving.policy.situations import EXPOSE, Candidate, Situation
 from plpo_jax.proving.prover.moves import Move, to_generalise, to_split, with_hints
+from plpo_jax.proving.prover.precedents import words
 
 MOST_MOVES = 320
 ONE_AT_A_TIME = 24
@@ -54,7 +55,7 @@ class _Hints:
         self.for_simp_all = [name for name in self.for_grind if name in self.for_simp]
         self.matching = [one.fact.shown for one in facts if one.fact.rewrites or one.fact.of_left == 1]
         self.theorems = [one.fact.shown for one in facts if one.kind == "theorem"]
-        self.definitions = [one.fact.shown for one in facts if one.kind == "definition" and one.fact.of_own]
+        self.definitions = [one.fact for one in facts if one.kind == "definition" and one.fact.of_own]
 
 
 def _automation(hints: _Hints) -> Iterator[Move]:
@@ -67,7 +68,7 @@ def _automation(hints: _Hints) -> Iterator[Move]:
         yield Move(with_hints("simp only", hints.matching[:count]), 0.05, 0.015, 0.25)
         yield Move(with_hints("simp", ["*", *hints.for_simp_all[:count]]), 0.03, 0.03, 0.1)
         yield Move(with_hints("solve_by_elim", hints.theorems[:count]), 0.03, 0.08)
-        yield Move(with_hints("grind only", hints.for_grind[:count]), 0.04, 0.06)
+    yield Move(with_hints("simp (disch := omega)", hints.for_simp[:4]), 0.02, 0.04, 0.1)
     for pair in itertools.combinations(hints.for_simp[:5], 2):
         yield Move(with_hints("simp", pair), 0.03, 0.02, 0.15)
 
@@ -114,14 +115,17 @@ def _splits(situation: Situation, hints: _Hints) -> Iterator[Move]:
     for rank, one in enumerate(variables):
         splits.append((f"cases {one.name}", 0.6 / (1 + rank)))
         if one.recursive and situation.depth < 2:
-            others = to_generalise(view, one)
-            splits.append((f"induction {one.name}{f' generalizing {others}' * bool(others)}", 1 / (1 + rank)))
+            others = next((f" generalizing {names}" for names in to_generalise(view, one)), "")
+            splits.append((f"induction {one.name}{others}", 1 / (1 + rank)))
     for one, other in itertools.combinations(variables, 2):
         splits.append((f"cases {one.name} <;> cases {other.name}", 0.2))
-    if variables:
-        splits += [
-            (f"fun_induction {name}", 0.6 / (1 + rank)) for rank, name in enumerate(hints.definitions[:2])
-        ]
+    recursive = [one.shown for one in hints.definitions if one.is_recursive]
+    splits += [(f"fun_induction {name}", 0.6 / (1 + rank)) for rank, name in enumerate(recursive[:2])]
+    splits += [
+        (f"unfold {one.shown} <;> (repeat' split)", 0.4) for one in hints.definitions[:1] if one.rewrites
+    ]
+    if view.head in ("Eq", "Iff"):
+        splits.append(("ext" if view.head == "Eq" else "constructor <;> intro", 0.4))
     for split, share in splits:
         yield Move(
             f"{split} <;> {with_hints('simp_all', hints.for_simp_all[:3])}", 0.08 * share, 0.08, 0.4 * share
@@ -142,7 +146,7 @@ def _on_hypotheses(situation: Situation, ranked: Ranked, hints: _Hints) -> Itera
         yield Move(f"split at {name}", 0.05 * share, 0.01, 0.6 * share)
         yield Move(f"cases {name}", 0.1 * share, 0.01, 0.5 * share)
         for definition in hints.definitions[:2]:
-            yield Move(f"unfold {definition} at {name}", 0.04 * share, 0.008, 0.3 * share)
+            yield Move(f"unfold {definition.shown} at {name}", 0.04 * share, 0.008, 0.3 * share)
 
 
 def _by_shape(situation: Situation) -> Iterator[Move]:

@@ -1,6 +1,6 @@
 """The policy's two scorers, one of facts and one of moves."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ from flax import linen as nn
 from jaxtyping import Array, Float
 
 from plpo_jax.proving.policy.features import BUCKETS, WIDTHS, Rows, nothing
+from plpo_jax.proving.policy.history import PENALTIES
 from plpo_jax.proving.settings import Form
 
 Weights = dict[str, Any]
@@ -19,27 +20,44 @@ WORD_SCALE = 0.2
 """Adam moves a rare word as fast as a common one, so at full scale the training files would be learned by heart."""
 
 
+class Judgement(NamedTuple):
+    """What a scorer makes of some rows."""
+
+    first: Float[Array, "*batch rows"]
+    """The logits while nothing has been tried. Minus infinity for padding."""
+    slopes: Float[Array, "*batch rows measures"]
+    """What each measure of `Rows.tried` adds to them."""
+
+    def after(self, tried: Any) -> Float[Array, "*batch rows"]:
+        """The logits with that history."""
+        return self.first + (self.slopes * tried).sum(-1)
+
+
 class Scorer(nn.Module):
     """Corrects the guess of each row. Untrained, it changes nothing."""
 
     form: Form
 
     @nn.compact
-    def __call__(self, rows: Rows) -> Float[Array, "*batch rows"]:
-        """Minus infinity for padding."""
+    def __call__(self, rows: Rows) -> Judgement:
+        """It does not read `rows.tried`, so a search asks once for each goal."""
         numbers, zeros = jnp.asarray(rows.numbers, jnp.float32), nn.initializers.zeros
         words = nn.Embed(BUCKETS, 1 if self.form == "linear" else EMBEDDING, embedding_init=zeros)(rows.words)
         words *= WORD_SCALE
         x = jnp.concatenate([numbers, words.sum(-2)], -1)
-        direct = nn.Dense(1, kernel_init=zeros)(numbers)[..., 0] + words[..., 0].sum(-1)
-        if self.form == "linear":
-            return rows.guess + direct
+        out = nn.Dense(1 + len(PENALTIES), kernel_init=zeros)(numbers)
+        if self.form != "linear":
+            out += nn.Dense(1 + len(PENALTIES), kernel_init=zeros)(self._hidden(x, rows))
+        return Judgement(
+            rows.guess + out[..., 0] + words[..., 0].sum(-1), out[..., 1:] + jnp.array(PENALTIES)
+        )
+
+    def _hidden(self, x: Array, rows: Rows) -> Array:
         x = nn.relu(nn.Dense(CHANNELS)(x))
         if self.form == "set":  # Each row also sees the strongest of its rivals, channel by channel.
             rivals = jnp.max(x, -2, keepdims=True, where=jnp.isfinite(rows.guess)[..., None], initial=0)
-            x = nn.relu(x + nn.Dense(CHANNELS, kernel_init=zeros)(rivals))
-        x = nn.relu(nn.Dense(CHANNELS)(x))
-        return rows.guess + direct + nn.Dense(1, kernel_init=zeros)(x)[..., 0]
+            x = nn.relu(x + nn.Dense(CHANNELS, kernel_init=nn.initializers.zeros)(rivals))
+        return jnp.asarray(nn.relu(nn.Dense(CHANNELS)(x)))
 
 
 def initialise(form: Form, seed: int) -> Weights:
@@ -47,6 +65,11 @@ def initialise(form: Form, seed: int) -> Weights:
     return {kind: Scorer(form).init(jax.random.key(seed), nothing(kind).padded(1)) for kind in WIDTHS}
 
 
+def judge(form: Form, weights: Any, rows: Rows) -> Judgement:
+    """By one scorer, with its own weights."""
+    return Judgement(*Scorer(form).apply(weights, rows))
+
+
 def scores(form: Form, weights: Any, rows: Rows) -> Float[Array, "*batch rows"]:
-    """Of one scorer, with its own weights."""
-    return jnp.asarray(Scorer(form).apply(weights, rows))
+    """The logits, after what the rows say was tried."""
+    return judge(form, weights, rows).after(rows.tried)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +23,10 @@ from plpo_jax.runs import folder, identity, layout, records
 
 LARGEST_FILE = 60_000
 """In bytes. A larger one is taken only if the others have too few theorems, since it is slow to open."""
+GRIND = "Init.Grind"
+"""Users have it, and most files of `core` do not import it."""
+ONE_LINE_SHARE = 1 / 3
+"""Of the theorems that are learned from, where a file has enough of the others."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +68,8 @@ class ProverRun:
         )
         with folder.claim(out, stages.WHOLE, self._describe(self.studying, self.practising)):
             data = source if is_extracted else self._extract(out / "data", lean)
-            problems = chosen(data / "train.jsonl", self.studying.theorems)
+            with closing(Development(lean)) as development:
+                problems = development.importing(studied(data, self.studying.theorems), [GRIND])
             with LeanPool(lean) as pool:
                 summary = self._fit(problems, pool, data, out / "fitted")
                 if self.practising.iterations:
@@ -83,7 +88,9 @@ class ProverRun:
         if not (data / "summary.json").exists():
             with closing(Development(lean)) as development:
                 built, _ = development.modules(CORE if self.source == CORE else "", self.studying.modules)
-            extract(self.source, data, Extracting(modules=_enough(built, 2 * self.studying.theorems)), lean)
+            extract(
+                self.source, data, Extracting(modules=_enough(built, 5 * self.studying.theorems // 2)), lean
+            )
         return data
 
     def _fit(self, problems: Sequence[Problem], pool: LeanPool, data: Path, out: Path) -> records.Row:
@@ -108,8 +115,9 @@ class ProverRun:
         from plpo_jax.proving.policy.guiding import TacticPolicy
 
         files = lessons.prepare(problems, pool, data / "lessons")
-        has_grind = {one.id: one.situation.has_grind for file in files for one in lessons.read(file)}
-        task = ProofTask(_to_play(problems, has_grind), pool)
+        has_grind = {id: has for file in files for id, has in lessons.theorems_of(file)}
+        played = [one for one in problems if has_grind.get(one.id) is any(has_grind.values())]
+        task = ProofTask(played, pool)
         description = self._describe(self.studying, self.practising, model=out / "fitted")
         with folder.claim(out / "trained", stages.TRAINED, description):
             settings, turns = self.practising.for_loop(self.studying.seed), self.practising.turns
@@ -121,14 +129,28 @@ class ProverRun:
         }
 
 
-def chosen(path: Path, count: int) -> list[Problem]:
-    """Extracted problems, evenly from their files. No seed changes them, so that runs can share their lessons."""
-    problems, taken = read_problems(path), Counter[str | None]()
-    turns: dict[str, tuple[int, bytes]] = {}
+def studied(data: Path, count: int) -> list[Problem]:
+    """The problems of an extracted folder to learn from. Long proofs come first, since the search needs help there."""
+
+    def share(problem: Problem) -> float:
+        is_short = problem.proof[len(problem.statement) :].strip().count("\n") < 2
+        return ONE_LINE_SHARE if is_short else 1 - ONE_LINE_SHARE
+
+    return chosen(data / "train.jsonl", count, share)
+
+
+def chosen(path: Path, count: int, share: Callable[[Problem], float] = lambda _: 1) -> list[Problem]:
+    """Extracted problems, evenly from their files. No seed changes them, so that runs can share their lessons.
+
+    Within a file, the problems that have one `share` are drawn as often as that says.
+    """
+    problems, taken = read_problems(path), Counter[tuple[str | None, float]]()
+    turns: dict[str, tuple[float, bytes]] = {}
     for problem in sorted(problems, key=lambda one: _digest(one.id)):
         require(problem.place, f"{path}: {problem.id} is no place in a file, as those of `plpo extract` are")
-        taken[problem.home] += 1
-        turns[problem.id] = taken[problem.home], _digest(problem.id)
+        kind = problem.home, share(problem)
+        taken[kind] += 1
+        turns[problem.id] = taken[kind] / share(problem), _digest(problem.id)
     kept = set(sorted(turns, key=turns.__getitem__)[:count])
     return [replace(problem, background=()) for problem in problems if problem.id in kept]
 
@@ -142,12 +164,6 @@ def _enough(modules: dict[str, Path], theorems: int) -> tuple[str, ...]:
         if count < theorems and (found := len(theorems_in(read_source(modules[module])))):
             taken, count = [*taken, module], count + found
     return tuple(sorted(taken))
-
-
-def _to_play(problems: Sequence[Problem], has_grind: dict[str, bool]) -> list[Problem]:
-    """Of those that gave lessons. Users have `grind`, so at most half are from files that lack it, if any have it."""
-    full, others = ([one for one in problems if has_grind.get(one.id) is has] for has in (True, False))
-    return full + sorted(others, key=lambda one: (_digest(one.home or ""), one.id))[: len(full) or None]
 
 
 def _digest(name: str) -> bytes:

@@ -1,6 +1,5 @@
 """All that the policy knows at a goal. Nothing in it depends on the policy's weights, so it can be stored."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -11,7 +10,7 @@ from lean_bridge.errors import Indescribable
 from lean_bridge.goals import Fact, Goal, Goals, GoalView, Premise
 from lean_bridge.verdict import Reason
 from plpo_jax.proving.prover.moves import MATHLIB, Move, Moves
-from plpo_jax.proving.prover.precedents import Context, recent
+from plpo_jax.proving.prover.precedents import Context, recent, words
 
 RETRIEVED, MOST_CITED = 32, 40
 """The theorems that Lean retrieves in each of its two ways, and the most that are added from similar proofs."""
@@ -20,7 +19,19 @@ EXPOSE = "expose_names\n"
 
 _NOT_RANKED = {"exact?", "aesop", *MATHLIB}
 """These keep their guesses: training may not have them, and the first is too slow to start in each of its files."""
-_WORD = re.compile(r"[^\W\d][\w'?!]*")
+_FAMILIES = {
+    name: family
+    for family, names in {
+        "rw": "rw rewrite rwa erw",
+        "simp": "simp simp_all simpa dsimp unfold",
+        "apply": "apply exact refine solve_by_elim",
+        "cases": "cases rcases obtain match subst injection",
+        "intro": "intro intros rintro",
+        "ext": "ext ext1 funext",
+        "have": "have replace",
+    }.items()
+    for name in names.split()
+}
 
 
 class Candidate(NamedTuple):
@@ -114,38 +125,38 @@ class Observer(Moves):
     def observe(self, goal: Goal, view: GoalView, depth: int) -> tuple[Situation, list[Move]]:
         """Also gives the moves that the policy has no say in."""
         known, previous = self._known, goal.origin.tactic if goal.origin else ""
-        theorems = [one.name for one in self._wanted if one.is_theorem]
         try:
-            self._facts = self._goals.facts(goal, RETRIEVED, also=theorems)
+            self._facts = self._goals.facts(goal, RETRIEVED, also=[one.name for one in self._wanted])
         except Indescribable:
             self._facts = []
         moves = list(self._guessed(goal, view, depth))
         ranked = tuple(move for move in moves if _is_ranked(move))
         wholes = {proof.tactics: proof.weight for proof in reversed(known.proofs)}
+        sources = {text: text for text, *_ in ranked if text in known.steps or text in wholes}
+        sources |= {text: source for text, (source, _) in self._steps_for(view, depth).items()}
         borrowed = {
             text: Borrowing(
-                known.steps[text], known.openings[text], known.pairs[previous, text], wholes.get(text, 0)
+                known.steps[own], known.openings[own], known.pairs[previous, own], wholes.get(text, 0)
             )
-            for text, *_ in ranked
-            if text in known.steps or text in wholes
+            for text, own in sources.items()
         }
-        candidates = tuple(self._candidates(view))[:MOST_FACTS]
+        candidates = tuple(self._candidates())[:MOST_FACTS]
         parts = self._name, view, depth, previous, self._has_grind, candidates, ranked, borrowed, self._habits
         return Situation(*parts), [move for move in moves if not _is_ranked(move)]
 
     def _premises(self, goal: Goal, count: int) -> list[Premise]:
         """They are among the facts that were just retrieved."""
-        found = (Premise(one.theorem, "", one.of_goal, one.of_own) for one in self._facts if one.theorem)
+        found = (
+            Premise(one.theorem, "", one.of_goal, one.of_own)
+            for one in self._facts
+            if one.theorem and one.theorem.is_theorem
+        )
         return sorted(found, key=lambda one: -one.of_goal * one.of_own)[:count]
 
-    def _candidates(self, view: GoalView) -> Iterator[Candidate]:
-        definitions = {
-            known.name: known for known in (*self._wanted, *view.definitions) if not known.is_theorem
-        }
-        unfoldable = [_as_fact(known, view) for known in definitions.values()]
+    def _candidates(self) -> Iterator[Candidate]:
         weights = self._known.lemmas, self._known.cited, self._recent
         by_name = [{known.name: weight for known, weight in one.items()} for one in weights]
-        for fact in (*unfoldable, *self._facts):
+        for fact in self._facts:
             yield Candidate(
                 fact, *(round(one.get(fact.theorem.name, 0), 3) for one in by_name if fact.theorem)
             )
@@ -157,24 +168,16 @@ def can_grind(goals: Goals) -> bool:
     return goals.step(goals.root, probe, heartbeats=20_000, seconds=60, explain=False).failure != Reason.ERROR
 
 
-def words(text: str) -> list[str]:
-    """Its identifiers, with dotted names in their parts."""
-    return _WORD.findall(text)
-
-
 def first_word(tactic: str) -> str:
     """Which tactic it is."""
-    found = _WORD.search(tactic.removeprefix(EXPOSE))
-    return found[0] if found else ""
+    return next(iter(words(tactic.removeprefix(EXPOSE)[:40])), "")
+
+
+def family_of(tactic: str) -> str:
+    """The same for tactics that do one kind of thing."""
+    head = first_word(tactic)
+    return _FAMILIES.get(head, head)
 
 
 def _is_ranked(move: Move) -> bool:
     return move.kind == "tactics" and move.tactics not in _NOT_RANKED
-
-
-def _as_fact(known: Known, view: GoalView) -> Fact:
-    in_goal = known.name in view.constants
-    in_target = in_goal and known.name.rpartition(".")[2] in words(view.target)
-    return Fact(
-        known, known.shown, 0, in_goal, in_target, 0, 0, True, False, False, in_target, False, None, None, 0
-    )

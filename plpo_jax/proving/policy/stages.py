@@ -5,7 +5,7 @@ from pathlib import Path
 from plpo_base import require
 from plpo_jax.runs import layout
 
-FORMAT = 1
+FORMAT = 2
 """Of a policy: its features, its network and its menus' patterns."""
 WHOLE, FITTED, TRAINED = "train-prover", "prover sft", "prover train"
 """The kinds of run: the command's, and those of the folders `fitted` and `trained` in it."""

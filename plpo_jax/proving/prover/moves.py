@@ -3,13 +3,13 @@
 The guesses were set by hand on theorems of `core`. They decide only the order of the search.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from lean_bridge.development.document import Known
-from lean_bridge.goals import Goal, Goals, GoalView
+from lean_bridge.goals import Goal, Goals, GoalView, Step
 from lean_bridge.goals.views import Premise, Variable
-from plpo_jax.proving.prover.precedents import Context, precedents
+from plpo_jax.proving.prover.precedents import Context, fitted, precedents, words
 
 
 class Move(NamedTuple):
@@ -25,6 +25,29 @@ class Move(NamedTuple):
     kind: str = "tactics"
     """`repair` for a proof to mend, and `whole` for one that only the whole declaration can judge."""
 
+    @property
+    def rate(self) -> float:
+        """Chance for time. The root keeps the quickest moves of ever deeper goals from crowding out the strong ones."""
+        return float(self.chance / (self.seconds + 0.005) ** 0.5)
+
+
+class Agenda:
+    """Moves that are yet to be tried on one goal. These keep their order, whatever comes of the earlier ones."""
+
+    def __init__(self, moves: Iterable[Move]) -> None:
+        best: dict[tuple[str, str], Move] = {}
+        for move in sorted(moves, key=lambda move: -move.rate):
+            best.setdefault((move.tactics, move.kind), move)
+        self._left = list(reversed(best.values()))
+
+    def best(self) -> Move | None:
+        """The next to try."""
+        return self._left[-1] if self._left else None
+
+    def tried(self, step: Step | None) -> None:
+        """Takes the best off. `step` is what came of it, if it was run as one."""
+        self._left.pop()
+
 
 MATHLIB = ("linarith", "ring", "norm_num", "positivity", "nlinarith", "tauto")
 """Where these are not imported they do not parse, at next to no cost."""
@@ -39,6 +62,11 @@ class Moves:
     def __init__(self, goals: Goals, root: Goal, context: Context) -> None:
         self._goals, self._root, self._name = goals, root, context.name
         self._known = precedents(context, goals, root)
+        self._visible = {known.name.rpartition(".")[2] for known in self._known.lemmas}
+
+    def agendas(self, goal: Goal, depth: int) -> list[Agenda]:
+        """The goal's moves, as the search takes them."""
+        return [Agenda(self.of(goal, depth))]
 
     def of(self, goal: Goal, depth: int) -> Iterator[Move]:
         """`depth` counts the moves before it, apart from `intro`."""
@@ -50,14 +78,14 @@ class Moves:
         if view.introductions:
             yield Move(f"intro {' '.join(view.introductions)}", 1, 0.001, 1)
             yield Move("exact?", 0.05, 0.5)
-            yield from self._borrowed_steps(depth)
+            yield from self._borrowed_steps(view, depth)
             return
         definitions, lemmas = self._definitions(view), self._lemmas(goal, depth)
         yield from _automation(view)
         yield from _unfolding([known.shown for known in definitions], bool(view.variables))
         yield from self._hinted(definitions, lemmas)
         yield from _splits(view, depth)
-        yield from self._borrowed_steps(depth)
+        yield from self._borrowed_steps(view, depth)
 
     def _borrowed_proofs(self) -> Iterator[Move]:
         for rank, (tactics, weight, recursive) in enumerate(self._known.proofs):
@@ -68,11 +96,19 @@ class Moves:
             if rank < 4 and "\n" in tactics:
                 yield Move(tactics, 0.1 * weight, 0.8, kind="repair")
 
-    def _borrowed_steps(self, depth: int) -> Iterator[Move]:
-        steps = self._known.steps + self._known.openings if depth == 0 else self._known.steps
-        for tactic, weight in steps.most_common(30):
+    def _borrowed_steps(self, view: GoalView, depth: int) -> Iterator[Move]:
+        for tactic, (_, weight) in self._steps_for(view, depth).items():
             share = min(1, weight)
             yield Move(tactic, 0.2 * share, 0.1 if "grind" in tactic else 0.02, 0.1 + 0.4 * share)
+
+    def _steps_for(self, view: GoalView, depth: int) -> dict[str, tuple[str, float]]:
+        """The similar proofs' best tactics as they can be tried here, each with its author's text and its weight."""
+        steps = self._known.steps + self._known.openings if depth == 0 else self._known.steps
+        hypotheses, found = {one.name for one in view.hypotheses}, dict[str, tuple[str, float]]()
+        for tactic, weight in steps.most_common(30):
+            found.setdefault(tactic, (tactic, weight))
+            found.setdefault(fitted(tactic, self._visible, hypotheses), (tactic, 0.8 * weight))
+        return found
 
     def _definitions(self, goal: GoalView) -> list[Known]:
         """Those worth unfolding, best first: named in the theorem's name, cited nearby, or of this file."""
@@ -172,9 +208,9 @@ def _splits(goal: GoalView, depth: int) -> Iterator[Move]:
         if one.recursive and depth < 3:
             share /= 1 + 2 * depth
             yield Move(f"{before}induction {one.name}", 0.2 * share, 0.04, 0.6 * share)
-            if others := to_generalise(goal, one):
+            for others, part in zip(to_generalise(goal, one), (share, share / 2), strict=False):
                 yield Move(
-                    f"{before}induction {one.name} generalizing {others}", 0.15 * share, 0.04, 0.5 * share
+                    f"{before}induction {one.name} generalizing {others}", 0.15 * part, 0.04, 0.5 * part
                 )
 
 
@@ -186,9 +222,18 @@ def to_split(goal: GoalView) -> list[Variable]:
     )
 
 
-def to_generalise(goal: GoalView, on: Variable) -> str:
-    """The names that an induction on that variable could generalise."""
-    others = (
-        one for one in goal.variables if one != on and one.in_target and not one.is_proof and not one.hidden
-    )
-    return " ".join(one.name for one in others)
+def to_generalise(goal: GoalView, on: Variable) -> list[str]:
+    """Lists of names that an induction on that variable could generalise: the data, and then the functions too.
+
+    Lean refuses one that the variable depends on, and one that depends on it.
+    """
+    mentions = {one.name: set(words(one.type)) for one in goal.hypotheses}
+    about = (mentions[one.name] for one in goal.hypotheses if one.is_proof and on.name in mentions[one.name])
+    free = set(words(goal.target)).union(*about) - mentions.get(on.name, set()) - {on.name}
+    others = [
+        one
+        for one in goal.hypotheses
+        if one.name in free and not one.is_proof and mentions[one.name].isdisjoint((on.name, "Type", "Sort"))
+    ]
+    data = [one for one in others if "→" not in one.type]
+    return list(dict.fromkeys(" ".join(one.name for one in some) for some in (data, others) if some))

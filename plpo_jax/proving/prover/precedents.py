@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import pairwise
@@ -26,6 +26,9 @@ RECENT_CHARACTERS, MOST_RECENT = 20_000, 60
 _NAME = re.compile(r"(?<![\w.'])[^\W\d][\w'?!]*(?:\.[^\W\d][\w'?!]*)*")
 _PART = re.compile(r"[^\W_]+[?!']*")
 _SYMBOL = re.compile(r"[^\W_]+[?!']*|[^\w\s]+")
+_WORD = re.compile(r"[^\W\d][\w'?!]*")
+_LISTING = re.compile(r"((simp_all|simpa?|grind|rw)(?: only)?) \[([^\[\]]*)\]([^\[\]]*)")
+_ITEM = re.compile(r"(?:[^,(⟨]|\([^)]*\)|⟨[^⟩]*⟩)+")
 _ARMS = re.compile(r"\s+with\b.*", re.DOTALL)
 
 
@@ -114,6 +117,34 @@ def recent(context: Context, goals: Goals, goal: Goal) -> dict[Known, float]:
     found = goals.resolve(goal, context.name.rpartition(".")[0], names)
     worth = Counter({known: short[known.name.rpartition(".")[2]] for known in found})
     return dict(worth.most_common(MOST_RECENT))
+
+
+def words(text: str) -> list[str]:
+    """Its identifiers, with dotted names in their parts."""
+    return _WORD.findall(text)
+
+
+def fitted(tactic: str, lemmas: Set[str], hypotheses: Set[str]) -> str:
+    """A borrowed tactic, without what its list names that is not here. `simp` gets the hypotheses in place of that.
+
+    `lemmas` has the last part of each visible name. One of them loses only its arguments.
+    """
+    if not (found := _LISTING.fullmatch(tactic)):
+        return tactic
+    items, kept = [item.strip() for item in _ITEM.findall(found[3])], []
+    for item in items:
+        names = list(_NAME.finditer(item))
+        here = [
+            one[0].rpartition(".")[2] in lemmas or one[0].partition(".")[0] in hypotheses for one in names
+        ]
+        if all(here):
+            kept.append(item)
+        elif here[0] and "(" not in item[: names[0].start()]:
+            kept.append(item[: names[0].end()])
+    if kept == items or (not kept and found[2] == "rw"):
+        return tactic
+    listed = ", ".join(dict.fromkeys(kept + ["*"] * (found[2] in ("simp", "simpa"))))
+    return f"{found[1]}{f' [{listed}]' if listed else ''}{found[4]}"
 
 
 def _after_modifiers(statement: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from lean_bridge.development.sources import Development, read_source
+from lean_bridge.development.sources import Development, read_source, with_imports
 from lean_bridge.errors import Indescribable, NoGoal
 from lean_bridge.goals import Goals
 from lean_bridge.goals.session import theorem_of
@@ -29,12 +29,12 @@ log = logging.getLogger(__name__)
 NOT_FOUND = "The search found no proof."
 
 
-def context_of(development: Development, problem: Problem, data: bytes | None = None) -> Context:
-    """`data` is the text of a place's file as Lean has it, if that is not the file's own."""
+def context_of(development: Development, problem: Problem) -> Context:
+    """Its header, or the file up to its place."""
     if (place := problem.place) is None:
         name = next((theorem.name for theorem in theorems_in(problem.statement)), "")
         return Context(name, problem.statement, problem.header, partial(development.text_of, document=b""))
-    data = data or read_source(development.root(place.source) / place.file).encode()
+    data = with_imports(read_source(development.root(place.source) / place.file), problem.header).encode()
     before = b"\n".join(data.split(b"\n")[: place.line - 1]).decode()
     return Context(place.name, problem.statement, before, partial(development.text_of, document=data))
 

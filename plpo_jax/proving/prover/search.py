@@ -16,7 +16,7 @@ from lean_bridge.repair import repair
 from lean_bridge.response import fenced
 from lean_bridge.settings import LeanSettings
 from lean_bridge.verdict import Verdict
-from plpo_jax.proving.prover.moves import Move, Moves
+from plpo_jax.proving.prover.moves import Agenda, Move, Moves
 from plpo_jax.proving.prover.stepping import Identity, Stepper, advances, identity
 
 MOST_DEPTH = 8
@@ -58,27 +58,26 @@ class Search:
         """`accepts(proof, checked)` has the last word. A proof is checked if its steps have closed the goal."""
         self._stepper, self._moves, self._accepts = stepper, moves, accepts
         self._root = _Node(goal, 1, 0, None)
-        self._queue: list[tuple[float, int, _Node, Move | None]] = []
+        self._queue: list[tuple[float, int, _Node, Agenda | None]] = []
         self._order, self._seen = itertools.count(), set[tuple[Identity, ...]]()
+        self._proofs: dict[Identity, str] = {}
         self._open(self._root)
 
     def add(self, moves: Iterable[Move]) -> None:
         """More moves for the first goal."""
-        self._push(self._root, moves)
+        self._push(self._root, Agenda(moves))
 
     def run(self, share: float = 1.0) -> str | None:
         """Tactics that prove the goal, beginning in the first column. It stops at that share of the budget."""
         while self._queue and self._stepper.spent < share:
-            *_, node, move = heapq.heappop(self._queue)
+            *_, node, agenda = heapq.heappop(self._queue)
             if any(one.solved for one in node.path()):
                 continue
-            if move is None:
+            if agenda is None:
                 with suppress(Indescribable):
-                    self._push(node, self._moves.of(node.goal, node.depth))
-            elif move.kind == "whole":
-                if self._accepts(move.tactics, False):
-                    return move.tactics
-            elif (proof := self._try(node, move)) and (whole := self._solve(node, proof)):
+                    for agenda in self._moves.agendas(node.goal, node.depth):
+                        self._push(node, agenda)
+            elif whole := self._advance(node, agenda):
                 return whole
         return None
 
@@ -102,21 +101,30 @@ class Search:
 
     def _open(self, node: _Node) -> None:
         """Listing a goal's moves takes Lean some time, so it waits its turn like one of them."""
+        if proof := self._proofs.get(identity(node.goal)):
+            self._push(node, Agenda([Move(proof, 10, 0.3)]))
         heapq.heappush(self._queue, (-node.promise * 2, next(self._order), node, None))
 
-    def _push(self, node: _Node, moves: Iterable[Move]) -> None:
-        best: dict[tuple[str, str], Move] = {}
-        for move in sorted(moves, key=_rate, reverse=True):
-            best.setdefault((move.tactics, move.kind), move)
-        for move in best.values():
-            heapq.heappush(self._queue, (-node.promise * _rate(move), next(self._order), node, move))
+    def _push(self, node: _Node, agenda: Agenda) -> None:
+        if move := agenda.best():
+            heapq.heappush(self._queue, (-node.promise * move.rate, next(self._order), node, agenda))
 
-    def _try(self, node: _Node, move: Move) -> str | None:
-        """A proof of the node's goal, if the move gives one at once."""
+    def _advance(self, node: _Node, agenda: Agenda) -> str | None:
+        """Tries the agenda's best move. Gives the first goal's proof, if that is then complete and accepted."""
+        move, step = agenda.best(), None
+        assert move
         usual = (0.2 + 5 * move.seconds) * max(0.3, node.promise**0.5)
-        if move.kind == "repair":
-            return self._repair(node.goal, move.tactics, self._stepper.seconds_for(usual) / 2)
-        step = self._stepper.hinted(node.goal, move.tactics, usual)
+        if move.kind == "tactics":
+            step = self._stepper.hinted(node.goal, move.tactics, usual)
+        agenda.tried(step)
+        self._push(node, agenda)
+        if move.kind == "whole":
+            return move.tactics if self._accepts(move.tactics, False) else None
+        proof = self._follow(node, move, step) if step else self._repair(node.goal, move.tactics, usual / 2)
+        return proof and self._solve(node, proof)
+
+    def _follow(self, node: _Node, move: Move, step: Step) -> str | None:
+        """A proof of the node's goal, if the step gives one at once."""
         if not step.ran:
             return None
         if step.suggestions:
@@ -140,21 +148,21 @@ class Search:
         split = node.parent
         if split is None:
             return proof if self._accepts(proof, True) else None
-        node.solved = True
+        node.solved, self._proofs[identity(node.goal)] = True, proof
         split.proofs.append(proof)
         if len(split.proofs) == len(split.step.goals):
             return self._solve(split.node, _joined(split.step, split.proofs))
         following = _Node(split.step.goals[len(split.proofs)], min(1, node.promise * 1.3), node.depth, split)
-        self._push(following, [Move(proof, 1, 0.05)])
+        self._push(following, Agenda([Move(proof, 1, 0.05)]))
         self._open(following)
         return None
 
-    def _repair(self, goal: Goal, tactics: str, seconds: float) -> str | None:
+    def _repair(self, goal: Goal, tactics: str, usual: float) -> str | None:
         def judge(code: str, seconds: float) -> Verdict:
             proof = lexing.blank(_HEAD) + code.removeprefix(_HEAD)
             return self._stepper.goals.diagnose(goal, proof, seconds)
 
-        if seconds <= 0:
+        if (seconds := self._stepper.seconds_for(usual)) <= 0:
             return None
         limits = replace(LeanSettings(), proof_seconds=seconds, step_seconds=seconds)
         problem, response = Problem("hole", "", f"{_HEAD}by"), fenced(_HEAD + _by(tactics))
@@ -162,11 +170,6 @@ class Search:
         return (
             textwrap.dedent(mended.proof.removeprefix(problem.statement)).strip() if mended.repaired else None
         )
-
-
-def _rate(move: Move) -> float:
-    """Chance for time. The root keeps the quickest moves of ever deeper goals from crowding out the strong ones."""
-    return move.chance / (move.seconds + 0.005) ** 0.5
 
 
 def _by(tactics: str) -> str:

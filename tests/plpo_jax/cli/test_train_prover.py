@@ -82,7 +82,7 @@ def test_eval_and_the_report_show_its_results_and_proofs(run, tmp_path, capsys):
         ("eval {run} --problems {tmp}/plain/train.jsonl --rounds 2", "a search makes one attempt"),
         ("eval some/model --problems {tmp}/plain/train.jsonl --seconds 2", "are for the search"),
         ("eval {run} --problems {tmp}/plain/train.jsonl --steps 0", "--steps must be a positive number"),
-        ("eval {tmp}/later --problems {tmp}/plain/train.jsonl", "a policy of format 2"),
+        ("eval {tmp}/later --problems {tmp}/plain/train.jsonl", "a policy of format 3"),
         ("export {run} --out {tmp}/export", "train-prover"),
     ],
 )
@@ -90,6 +90,6 @@ def test_bad_input_is_named(run, tmp_path, capsys, arguments, message):
     (tmp_path / "plain").mkdir()
     write_problems(tmp_path / "plain" / "train.jsonl", [Problem("t", "", "theorem t : True := by")])
     manifest = shutil.copytree(run / "fitted", tmp_path / "later") / "run.json"
-    manifest.write_text(manifest.read_text().replace('"policy_format": 1', '"policy_format": 2'))
+    manifest.write_text(manifest.read_text().replace('"policy_format": 2', '"policy_format": 3'))
     assert main(arguments.format(tmp=tmp_path, run=run).split()) == 2
     assert message in capsys.readouterr().err

@@ -78,7 +78,7 @@ def test_a_situation_is_the_same_after_it_was_stored(situation):
     ],
 )
 def test_which_tactics_agree_with_an_authors(situation, step, cites, agrees, differs):
-    lesson = Lesson("shiny", situation, step, cites, [], False)
+    lesson = Lesson("shiny", situation, step, cites, [], [])
     right, wrong = lesson.move_targets([Move(agrees, 1, 1), Move(differs, 1, 1)])
     assert right > 0.5 and wrong == 0
     cited = [
