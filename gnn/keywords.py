@@ -101,6 +101,7 @@ class SelectionKeywords(TypedDict, total=False):
     round_seconds: float
     validation: int
     timed: int
+    candidates: int
     slice_seconds: float
     modules: int
     channels: int

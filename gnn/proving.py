@@ -182,14 +182,15 @@ def answers(options: ProveOptions) -> Iterator[Answer]:
 class Batch:
     """What the problems of one call share: the includes, the rankers and the provers.
 
-    Each problem is charged an equal part of loading the rankers, and for any include that it is the first to read.
+    Each problem is charged an equal part of loading the rankers and the policy, and for any include that it is the
+    first to read.
     """
 
     def __init__(self, options: ProveOptions, rules: Rules, size: int, attempt: Attempt | None = None):
         self.kept: Ledger | None = None
-        self._slicer = Slicer(rules, options.open_policy(), options.portfolio, attempt)
         self._options, self._size, self._reader = options, size, Reader()
         began, self._rankers, self._slices = time.process_time(), None, list[Slice]()
+        self._slicer = Slicer(rules, options.open_policy(), options.portfolio, attempt)
         if options.premises:
             from gnn.selection.ranking import open_rankers
 
@@ -210,7 +211,7 @@ class Batch:
             return Answer(status, problem=problem_name(path), note=str(fault))
 
     def _answer(self, path: Path) -> Answer:
-        began, theory = time.thread_time(), self._reader.read(path)
+        began, theory = time.thread_time(), self._read(path)
         names = zlib.crc32(" ".join([formula.name for formula in theory.formulas]).encode())
         key = f"{theory.name} {theory.digest} {names:08x}"
         if self.kept and (row := self.kept.get(key)):
@@ -223,6 +224,12 @@ class Batch:
         if self.kept:
             self.kept.add(key, asdict(answer))
         return answer
+
+    def _read(self, path: Path) -> Theory:
+        try:
+            return self._reader.read(path)
+        except OSError as error:
+            raise BadInput(f"{error.filename or path} cannot be read: {error.strerror}") from None
 
     def _plan(self, theory: Theory, seconds: float) -> list[Slice]:
         """Lemmas come last before the schedule, on the first slice's premises. With no premises to choose, there

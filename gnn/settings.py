@@ -7,6 +7,9 @@ from plpo_base import require
 from plpo_jax.settings import placement
 from vampire_bridge.settings import MAX_SECONDS, require_at_most, require_positive
 
+CANDIDATES = 26
+"""How many slices `plans.GRID` offers."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
@@ -117,8 +120,10 @@ class Selection:
     """Problems that no ranker is trained on, to judge them by. At most a quarter of them all are taken."""
     timed: int = 100
     """Of those that have a proof, how many the slices are chosen on."""
+    candidates: int = 12
+    """Slices to time for each ranker, of 26. More give a stronger portfolio, and take longer to time."""
     slice_seconds: float = 0.5
-    """CPU time for each candidate slice on each of those problems."""
+    """CPU time for each candidate on each of those problems. Four of the later ones get five times as much."""
     modules: int = 3
     """The network's residual modules."""
     channels: int = 32
@@ -129,9 +134,11 @@ class Selection:
     """Of the split, the first weights, the order of the proofs and the samples."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "round_seconds validation timed slice_seconds modules channels epochs")
+        require_positive(
+            self, "round_seconds validation timed candidates slice_seconds modules channels epochs"
+        )
         require_positive(self, "rounds seed", or_zero=True)
-        require_at_most(self, rounds=1000, modules=100, channels=4096, seed=2**63 - 1)
+        require_at_most(self, rounds=1000, candidates=CANDIDATES, modules=100, channels=4096, seed=2**63 - 1)
         require_at_most(self, round_seconds=MAX_SECONDS, slice_seconds=MAX_SECONDS)
         require(self.channels % 2 == 0, "--channels must be even: half go along the edges and half against")
 

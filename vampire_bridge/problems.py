@@ -286,7 +286,8 @@ class _Allowance:
         self._problem = problem
         self._used = {"bytes": 0, "formulas": 0, "files": 0}
         libraries = [folder.parent for folder in problem.resolve().parents if folder.name == "Problems"]
-        self.roots = [*([Path(os.environ["TPTP"])] if os.environ.get("TPTP") else []), *libraries]
+        named = [Path(os.environ["TPTP"])] if os.environ.get("TPTP") else []
+        self.roots = [*named, *libraries, problem.parent]
 
     def spend(self, *, size: int = 0, formulas: int = 0, files: int = 0) -> None:
         for unit, more, limit in (

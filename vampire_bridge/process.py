@@ -18,6 +18,8 @@ from plpo_base import naming
 from vampire_bridge.errors import ProverFailure
 
 POLL_SECONDS = 0.1
+TICK_SECONDS = 0.01
+"""The kernel reports CPU time in steps of this."""
 RELIST_SECONDS = 1.0
 STALL_SECONDS = 120.0
 """A process that uses no CPU for this long has hung."""
@@ -100,7 +102,7 @@ class _Watch:
     def __init__(self, pid: int, seconds: float, memory_gb: float, stop: threading.Event | None):
         self.spent = 0.0
         self._pid, self._seconds, self._memory_gb, self._stop = pid, seconds, memory_gb, stop
-        self._progressed = self._listed = time.monotonic()
+        self._progressed = self._listed = self._polled = time.monotonic()
         self._known = [psutil.Process(pid)]
 
     def passed_limit(self) -> Limit | None:
@@ -108,18 +110,20 @@ class _Watch:
             raise ProverFailure("the run was stopped")
         spent, memory = self._usage()
         # Finding descendants reads every process of the machine, so it can wait while a lone process is busy.
-        if spent <= self.spent or len(self._known) > 1 or time.monotonic() > self._listed + RELIST_SECONDS:
-            self._known, self._listed = self._family(), time.monotonic()
+        now = time.monotonic()
+        busy, self._polled = spent - self.spent > (now - self._polled) / 4, now
+        if not busy or len(self._known) > 1 or now > self._listed + RELIST_SECONDS:
+            self._known, self._listed = self._family(), now
             spent, memory = self._usage()
         if spent > self.spent:
             self.spent, self._progressed = spent, time.monotonic()
         elif time.monotonic() > self._progressed + STALL_SECONDS:
             raise ProverFailure(f"the prover hung: it used no CPU for {STALL_SECONDS:g} s")
-        return "time" if spent > self._seconds else "memory" if memory > self._memory_gb * 1e9 else None
+        return "time" if spent >= self._seconds else "memory" if memory > self._memory_gb * 1e9 else None
 
     def pause(self) -> float:
         """Until the next poll. On one core a process cannot pass its limit sooner, so a short run ends on time."""
-        return min(POLL_SECONDS, max(self._seconds - self.spent, POLL_SECONDS / 5))
+        return min(POLL_SECONDS, max(self._seconds - self.spent, TICK_SECONDS))
 
     def kill(self) -> None:
         with contextlib.suppress(psutil.Error):

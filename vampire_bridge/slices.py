@@ -1,5 +1,6 @@
 """One portfolio: slices of premises, lemmas and strategy, and after them the prover's own schedule."""
 
+import itertools
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -89,12 +90,13 @@ class Slicer:
         def spent() -> float:
             return proving + time.thread_time() - began
 
-        for one in () if theory.typed else slices:
-            if (limit := min(one.seconds, seconds * (1 - RESERVE) - spent())) < min(
-                one.seconds, LEAST_SECONDS
-            ):
-                break
+        def allowed(one: Slice) -> float:
+            limit = min(one.seconds, seconds * (1 - RESERVE) - spent())
+            return limit if limit >= min(one.seconds, LEAST_SECONDS) else 0
+
+        for one in itertools.takewhile(allowed, () if theory.typed else slices):
             part = _part(theory, one, choose)
+            limit = allowed(one)  # choosing has taken some of the time
             if limit > longest.get(search := (part.digest, one.strategy, one.member), 0):
                 longest[search] = limit
                 answer = self._survived(theory, part, replace(one, seconds=limit))
@@ -102,7 +104,7 @@ class Slicer:
                 if answer.found_by:
                     return replace(answer, seconds=spent())
         if (left := seconds - spent()) <= 0:
-            return Answer(Status.TIMEOUT, problem=theory.name, seconds=spent())
+            return Answer(Status.TIMEOUT, problem=theory.name, note=note, seconds=spent())
         answer = self._unguided(theory, left) if theory.typed else self._run(theory, theory, Slice(left))
         return replace(answer, note=answer.note or note, seconds=spent() + answer.seconds)
 
@@ -115,6 +117,10 @@ class Slicer:
         try:
             return self._run(theory, part, one)
         except ProverFailure as failure:
+            if (
+                stop := self._rules.pool.prover.stop
+            ) and stop.is_set():  # an interrupt must not become a timeout
+                raise
             return Answer("Error", note=f"{one} failed: {failure}", seconds=2 * one.seconds)
 
     def _run(self, theory: Theory, part: Theory, one: Slice) -> Answer:

@@ -11,14 +11,15 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from gnn import Reinforcement, Selection, Trial
 from gnn.evaluation import contest, results, trial
 from gnn.inputs import Proving, find, load, read_trained_on
 from gnn.proving import ProveOptions
 from gnn.selection.learning import PremisesOptions, premises_with
-from gnn.selection.ranking import open_rankers
+from gnn.selection.ranking import RANKERS, open_rankers
+from gnn.settings import CANDIDATES
 from plpo_base import require
 from plpo_jax.cli import main as cli
 from plpo_jax.runs import folder, identity
@@ -39,7 +40,7 @@ SCREENED = 30
 class Options(Proving):
     """Print the problems solved by the prover's schedule, by each ranker and by their portfolio.
 
-    Vampire and then E run, unless --prover names one. E learns from the proofs that Vampire has found.
+    Vampire and then E run, unless --prover names one. E learns from the proofs that Vampire has found in --out.
     """
 
     out: Path
@@ -61,6 +62,10 @@ class Options(Proving):
     selection: Selection = Selection()
     reinforcement: Reinforcement = Reinforcement()
 
+    def presets(self) -> dict[str, Any]:
+        """Many short candidates, timed on every validation problem that has a proof."""
+        return {"candidates": CANDIDATES, "slice_seconds": 0.2, "timed": 200}
+
 
 def run(options: Options) -> None:
     """Learns, measures, and prints a table for each part."""
@@ -70,67 +75,66 @@ def run(options: Options) -> None:
     chosen = [name for name in PROVERS if options.provers.prover in ("auto", name)]
     each = [replace(options, provers=replace(options.provers, prover=name)) for name in chosen]
     with folder.claim(options.out, "lemmas guidance", identity.describe()):
-        proofs = None
         for one in each if options.mptp else ():
-            proofs = _large_theory(one, proofs) / "proofs.jsonl"
+            _large_theory(one)
         if options.groups:
             _groups(each[0], options.groups)
 
 
-def _large_theory(options: Options, proofs: Path | None) -> Path:
-    """With another prover's `proofs`, this one searches for no more. It gives the run of the rankers."""
+def _large_theory(options: Options) -> None:
     assert options.mptp
     problems, out = (options.mptp / "problems",), options.out / options.provers.prover
     train, test = (find(problems, options.mptp / name) for name in ("train.txt", "test.txt"))
     require(not set(train) & set(test), f"train.txt and test.txt of {options.mptp} share a problem")
-    learning = PremisesOptions(
-        problems=tuple(train),
-        out=out / "premises",
-        used=proofs or options.mptp / "used.jsonl",
-        selection=replace(options.selection, rounds=0) if proofs else options.selection,
-        reinforcement=options.reinforcement,
-        provers=options.provers,
-        cluster=options.cluster,
-    )
-    premises_with(learning)
-    print((learning.out / "table.md").read_text(), flush=True)
+    premises = _learn(options, train, options.mptp / "used.jsonl", out / "premises")
     with options.open() as rules:
-        description = options.describe(rules, premises=learning.out, test=options.mptp / "test.txt")
+        # The rest of the rankers' folder changes when it is resumed with other workers.
+        description = options.describe(rules, premises=premises / RANKERS, test=options.mptp / "test.txt")
         with folder.claim(out / "test", "lemmas contest", description):
             calls, start_up = results.Calls(out / "test" / "calls.jsonl", rules.pool), _start_up()
-            best = _best_schedule(rules, calls, train, min(options.seconds))
-            entrants = {contest.BASELINE: contest.alone(calls, best)} | {
-                row: contest.guided(
-                    ProveOptions(problem=(), premises=learning.out, ranker=name),
-                    rules,
-                    len(test),
-                    calls,
-                    start_up,
-                )
-                for row, name in contest.ROWS.items()
-                if name in open_rankers(learning.out).plans
+            best = _best_schedules(rules, calls, train, options.seconds)
+            entrants: dict[str, contest.Entrant] = {
+                contest.BASELINE: lambda seconds: contest.alone(calls, best[seconds])(seconds)
             }
+            for row, name in contest.ROWS.items():
+                if name in open_rankers(premises).plans:
+                    proving = ProveOptions(problem=(), premises=premises, ranker=name)
+                    entrants[row] = contest.guided(proving, rules, len(test), calls, start_up)
             rows = contest.hold(entrants, test, options.seconds, rules, out / "test")
             _publish(rows, [contest.BASELINE, "nearest neighbours"], rules, out / "test")
-    return learning.out
 
 
-def _best_schedule(rules: Rules, calls: results.Calls, train: Sequence[Path], seconds: float) -> str:
-    """E's schedule deals out whole seconds, so in a few of them its single automatic strategy may do better."""
+def _learn(options: Options, train: Sequence[Path], used: Path, out: Path) -> Path:
+    """Where Vampire has finished learning, E takes its proofs and searches for no more."""
+    earlier, selection = options.out / "vampire" / "premises", options.selection
+    if earlier != out and (earlier / RANKERS).exists():
+        used, selection = earlier / "proofs.jsonl", replace(selection, rounds=0)
+    shared = {name: getattr(options, name) for name in ("reinforcement", "provers", "cluster")}
+    premises_with(PremisesOptions(problems=tuple(train), out=out, used=used, selection=selection, **shared))
+    print((out / "table.md").read_text(), flush=True)
+    return out
+
+
+def _best_schedules(
+    rules: Rules, calls: results.Calls, train: Sequence[Path], times: Sequence[float]
+) -> dict[float, str]:
+    """For each time. E's schedule deals out whole seconds, so in a few its single automatic strategy may do better."""
     if "automatic" not in rules.pool.prover.dialect.strategies:
-        return SCHEDULE
+        return dict.fromkeys(times, SCHEDULE)
     theories = list(map(Reader().read, train[:: max(len(train) // SCREENED, 1)]))
 
-    def solved(strategy: str) -> int:
+    def solved(strategy: str, seconds: float) -> int:
         return sum(rules.pool.each(lambda theory: calls(theory, strategy, seconds).status.solved, theories))
 
-    counts = {strategy: solved(strategy) for strategy in (SCHEDULE, "automatic")}
-    log.info(
-        "Of %d training problems, the prover's own modes solve %s. The better is the baseline",
-        len(theories),
-        counts,
-    )
-    return max(counts, key=counts.__getitem__)
+    def best(seconds: float) -> str:
+        counts = {strategy: solved(strategy, seconds) for strategy in (SCHEDULE, "automatic")}
+        better = max(counts, key=counts.__getitem__)
+        print(
+            f"The baseline at {seconds:g} s is {better}. Solved of {len(theories)} training problems: {counts}"
+        )
+        return better
+
+    return {seconds: best(seconds) for seconds in sorted(times, reverse=True)}
 
 
 def _groups(options: Options, problems: Path) -> None:

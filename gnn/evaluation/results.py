@@ -52,7 +52,8 @@ class Calls:
     """`ProverPool.attempt` with a record on disk, so that no search is made twice. It keeps no proof's text.
 
     A search that does not know its limit goes the same way under any limit. So its record also answers a call with
-    a shorter one, and a call with a longer one unless it ran out of time.
+    a shorter one, and a call with a longer one unless it ran out of time. The first record that can answer does so,
+    so a call gets the same answer every time, and a longer run is never a second chance for a shorter one.
     """
 
     def __init__(self, path: Path, pool: ProverPool):
@@ -61,8 +62,9 @@ class Calls:
     def __call__(self, theory: Theory, strategy: str, seconds: float) -> Run:
         timed = strategy == SCHEDULE and self._pool.prover.dialect.deals_out_time
         key = f"{theory.digest} {strategy}" + (f" {math.ceil(seconds)}" if timed else "")
-        row = self._ledger.get(key)
-        if row is None or (row["status"] == Status.TIMEOUT and min(row["limit"], row["seconds"]) < seconds):
+        while (row := self._ledger.get(key)) and row["status"] == Status.TIMEOUT and row["limit"] < seconds:
+            key += "+"
+        if row is None:
             run = self._pool.attempt(theory, strategy, seconds)
             row = {"limit": seconds, "status": run.status, "seconds": run.seconds, "used": run.used}
             self._ledger.add(key, row)

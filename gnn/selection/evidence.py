@@ -41,7 +41,7 @@ def _overlap(query: Query, symbols: sparse.csr_array) -> Iterator[PerAxiom]:
         for rows, target in ((query.axioms, goal), (conclusions, goal), (conclusions, wanted)):
             shared, whole = rows @ (weights * target), rows @ weights
             yield shared / (whole + 0.1)
-            yield shared / (weights @ target + 0.1)
+            yield shared / (np.sum(weights * target) + 0.1)
             yield np.log1p(np.maximum(whole - shared, 0)) / 2
     foreign = symbols @ (1 - goal)
     yield from (foreign == 0, foreign == 1, np.log1p(foreign), np.log1p(symbols @ goal))
@@ -79,7 +79,8 @@ def _precedents(query: Query) -> Iterator[PerAxiom]:
     having = query.proved[:, own].toarray() * query.others[:, None]
     chance = query.used @ having / (having.sum(0) + 1)
     yield from _as_score(chance.max(1, initial=0))
-    yield from _as_score(chance @ query.rarity[own] / (query.rarity[own].sum() + 0.1))
+    # A BLAS product would start threads, whose time no problem is charged for.
+    yield from _as_score(np.einsum("af,f->a", chance, query.rarity[own]) / (query.rarity[own].sum() + 0.1))
     yield np.full(len(uses), similarity.max(initial=0))
 
 

@@ -3,28 +3,25 @@
 import hashlib
 import json
 import logging
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, Any, Unpack
 
-import numpy as np
 import tyro
 
 from gnn.evaluation import results
-from gnn.inputs import PREMISES, Proving, Sources, bare_name, find, lines_of, listed
+from gnn.inputs import PREMISES, Proving, Sources, find, listed
 from gnn.keywords import PremisesKeywords
 from gnn.selection import plans
 from gnn.selection.features import Vocabulary, key_of
+from gnn.selection.library import Proofs, named, read_proofs, read_theories
 from gnn.selection.neighbours import Known
 from gnn.selection.ranking import (
     NETWORK,
-    PORTFOLIO,
     RANKERS,
     TUNED,
     Rankers,
@@ -32,14 +29,15 @@ from gnn.selection.ranking import (
     read_weights,
     save_weights,
 )
+from gnn.selection.validation import best_plans, recall
 from gnn.settings import Reinforcement, Selection
-from plpo_base import BadInput, require
-from plpo_jax import flags, progress
+from plpo_base import require
+from plpo_jax import flags
 from plpo_jax.report import lemmas as tables
 from plpo_jax.runs import folder, identity, jobs, records
 from plpo_jax.runs.records import Row
-from vampire_bridge.errors import ProverFailure, Unsupported, working_on
-from vampire_bridge.problems import Formula, Reader, Theory, unquoted
+from vampire_bridge.errors import ProverFailure, working_on
+from vampire_bridge.problems import Theory
 from vampire_bridge.provers.dialect import Status
 from vampire_bridge.rules import Rules
 from vampire_bridge.slices import Slice, Slicer
@@ -51,10 +49,6 @@ log = logging.getLogger(__name__)
 
 LEAST_PROOFS = 8
 """With fewer to train on, there is no network."""
-TOPS = (16, 32, 64, 128)
-
-Proofs = dict[str, list[Formula]]
-"""The premises of each proved problem, by its name."""
 
 
 def premises(problems: Sources, *, out: str | Path, **settings: Unpack[PremisesKeywords]) -> dict[str, Any]:
@@ -114,72 +108,6 @@ def premises_with(options: PremisesOptions) -> Row:
         return json.loads((out / "summary.json").read_bytes())
 
 
-def read_theories(paths: Sequence[Path]) -> dict[str, Theory]:
-    """By name. One that is unsupported or typed is skipped, with its reason."""
-    reader, theories, skipped = Reader(), dict[str, Theory](), []
-    with progress.bar("Reading", len(paths), keep=False) as advance:
-        for path in paths:
-            try:
-                theory = reader.read(path)
-                if theory.typed:
-                    theory.problem()
-            except Unsupported as reason:
-                skipped.append(str(reason))
-                continue
-            other = theories.setdefault(theory.name, theory)
-            require(
-                other is theory, f"{other.path} and {path} have one name, and proofs go by names; rename one"
-            )
-            advance()
-    require(theories, min(skipped, default=""))
-    for message in skipped:
-        log.warning("Skipped: %s", message)
-    return dict(sorted(theories.items()))
-
-
-def read_proofs(path: Path, theories: Mapping[str, Theory]) -> Proofs:
-    """A problem's shortest proof is kept. A row about any other problem is passed over."""
-    proofs, others = Proofs(), 0
-    for number, line in lines_of(path):
-        problem, names = _proof_row(line, where := f"{path}, line {number}")
-        if theory := theories.get(problem) or theories.get(bare_name(problem)):
-            used = _named(theory, names, where)
-            proofs[theory.name] = min(proofs.get(theory.name, used), used, key=len)
-        else:
-            others += 1
-    require(proofs, f"{path} has no row about any of these problems, such as {next(iter(theories))}")
-    if others:
-        log.info("Left out %d rows of %s, which are about other problems", others, path)
-    return proofs
-
-
-def _proof_row(line: str, where: str) -> tuple[str, list[str]]:
-    try:
-        row = {name.strip().lower(): value for name, value in json.loads(line).items()}
-        problem, names = row["problem"], row["premises"]
-        if isinstance(names, list) and all(type(one) in (str, int) for one in (problem, *names)):
-            return str(problem).strip(), [str(name).strip() for name in names]
-    except (ValueError, AttributeError, KeyError, RecursionError):
-        pass
-    raise BadInput(
-        f'{where}: expected one JSON object on a line, as in {{"problem": "t3", "premises": ["d1", "t2"]}}'
-    )
-
-
-def _named(theory: Theory, names: Sequence[str], where: str) -> list[Formula]:
-    """The axioms with these names, which may lack their quotes. The goals' names may be among them."""
-    wanted = {*names, *map(unquoted, names)}
-    used = [
-        one
-        for one in theory.formulas
-        if one.name in wanted or (one.name[0] == "'" and unquoted(one.name) in wanted)
-    ]
-    found = {spelling for one in used for spelling in (one.name, unquoted(one.name))}
-    for name in names:
-        require({name, unquoted(name)} & found, f"{where}: {theory.path} has no formula named {name[:80]!r}")
-    return [one for one in used if one not in theory.goals]
-
-
 class _Learning:
     """One run. Every prover call is on record, so a stage that was cut short replays in little time."""
 
@@ -188,6 +116,7 @@ class _Learning:
         self._pool, self._theories, self._given, self._proofs = rules.pool, theories, len(given), dict(given)
         self._attempt = results.Calls(options.out / "calls.jsonl", rules.pool)
         self._slicer, self._vocabulary = Slicer(rules, attempt=self._attempt), Vocabulary()
+        self._crashed = set[str]()
         held_out = min(self._settings.validation, len(theories) // 4)
         self._validation = {one.name for one in _shuffled(theories.values(), self._settings.seed)[:held_out]}
 
@@ -227,12 +156,15 @@ class _Learning:
                 title=title,
             )
         )
-        if rows and all(row["status"] == "Error" for row in rows):
+        crashed = {row["problem"]: row["note"] for row in rows if row["status"] == "Error"}
+        # A problem that crashed the prover before, while others did not, is no sign that the prover is broken.
+        if len(crashed) == len(rows) and (new := crashed.keys() - self._crashed):
             path.unlink()
-            raise ProverFailure(rows[0]["note"])
+            raise ProverFailure(crashed[min(new)])
+        self._crashed.update(crashed)
         for row in rows:
             if row["status"] in ("Theorem", Status.PROVED):
-                self._proofs[row["problem"]] = _named(
+                self._proofs[row["problem"]] = named(
                     self._theories[row["problem"]], row["premises"], str(path)
                 )
         log.info(
@@ -319,53 +251,11 @@ class _Learning:
 
     def _plans(self, rankers: Rankers) -> dict[str, list[Slice]]:
         """Only problems with a known proof are timed: the others would take most of the time, and decide little."""
-        slices = plans.candidates(rankers.names, self._settings.slice_seconds)
+        settings = self._settings
+        slices = plans.candidates(rankers.names, settings.slice_seconds, settings.candidates)
         proved = [theory for theory, _ in self._proved(validation=True) or self._proved()]
-        problems = _shuffled(proved, self._settings.seed)[: self._settings.timed]
-
-        def timed(theory: Theory) -> list[float]:
-            ranking, times = rankers.rank(theory), []
-            for one in slices:
-                try:
-                    answer = self._slicer.run(theory, one, ranking)
-                    times.append(answer.seconds if answer.found_by else math.inf)
-                except ProverFailure as failure:
-                    log.warning("%s failed on %s: %s", one, theory.path, failure)
-                    times.append(math.inf)
-            return times
-
-        def work(numbers: list[int]) -> Iterator[Row]:
-            return self._pool.each(lambda n: {"number": n, "times": timed(problems[n])}, numbers)
-
-        rows = jobs.complete(
-            None, range(len(problems)), work, key_of=itemgetter("number"), title="Timing slices"
-        )
-        times = np.array([row["times"] for row in rows]).reshape(-1, len(slices)).T
-        own = {
-            name: [n for n, one in enumerate(slices) if name in (one.ranker, PORTFOLIO)]
-            for name in (PORTFOLIO, *rankers.names)
-        }
-        return {
-            name: plans.choose([slices[n] for n in numbers], times[numbers]) for name, numbers in own.items()
-        }
-
-
-def recall(rankers: Rankers, proved: Sequence[tuple[Theory, Known]]) -> Row:
-    """For each ranker and each of `TOPS`: the mean `share` of a proof's premises that rank within it, and the share
-    of the proofs that lie `whole` within it."""
-    ranks: dict[str, list[np.ndarray]] = {name: [] for name in rankers.names if proved}
-    for theory, proof in proved:
-        ranking, keys = rankers.rank(theory), np.array([key_of(axiom.text) for axiom in theory.axioms])
-        for name, own in ranks.items():
-            ordered = keys[ranking.order(name)]
-            own.append(np.array([np.argmax(ordered == key) for key in proof.premises]))
-    return {
-        name: {
-            "share": {str(top): fmean(float(np.mean(one < top)) for one in own) for top in TOPS},
-            "whole": {str(top): fmean(bool(np.all(one < top)) for one in own) for top in TOPS},
-        }
-        for name, own in ranks.items()
-    }
+        problems = _shuffled(proved, settings.seed)[: settings.timed]
+        return best_plans(rankers, slices, problems, self._slicer, self._pool)
 
 
 def _shuffled(theories: Iterable[Theory], seed: int) -> list[Theory]:

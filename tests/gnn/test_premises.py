@@ -6,6 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,23 +16,29 @@ import gnn
 from experiments.lemmas import premises as experiment
 from gnn.evaluation import contest, results
 from gnn.inputs import find
-from gnn.selection import learning, plans, training
+from gnn.proving import ProveOptions
+from gnn.selection import library, plans, training
 from gnn.selection.features import Vocabulary
 from gnn.selection.neighbours import Known
 from gnn.selection.network import batch
 from gnn.selection.ranking import Rankers, forward
+from gnn.settings import CANDIDATES
 from plpo_base import BadInput
 from plpo_jax.cli import main as cli
 from plpo_jax.runs.records import read_rows
 from tests import provers, toy
-from vampire_bridge import ProverPool, Reader, Slice, Status
+from vampire_bridge import ProverFailure, ProverPool, Reader, Slice, Status
+from vampire_bridge.provers.prover import Run
 
 COUNT = 20
+GRID = plans.GRID
 SMALL = {
     "prover": "e",
     "effort": "clauses",
     "rounds": 1,
     "validation": 2,
+    "timed": 2,
+    "candidates": 2,
     "modules": 1,
     "channels": 8,
     "epochs": 30,
@@ -81,7 +89,7 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def _a_small_grid():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plans, "GRID", ((1, "goal"), (4, "plain")))
+        patch.setattr(plans, "GRID", (plans.Point(1, "goal"), plans.Point(4, "plain")))
         yield
 
 
@@ -95,7 +103,7 @@ def run(data):
 
 @pytest.fixture(scope="module")
 def theories(data):
-    return learning.read_theories(find([data / "problems"]))
+    return library.read_theories(find([data / "problems"]))
 
 
 def names(ranking, theory, ranker, count):
@@ -221,6 +229,29 @@ def test_slices_are_chosen_for_what_they_add_in_each_second():
     assert plan == [(0, 0.25), (2, 1), (1, 0.25), (0, 4), (2, 4), (1, 4)]
 
 
+def test_the_candidates_are_a_start_of_the_grid_and_a_long_one_stays_long(monkeypatch):
+    monkeypatch.setattr(plans, "GRID", GRID)
+    assert len(set(GRID)) == CANDIDATES
+    assert {one.seconds for one in plans.candidates(["network"], 2, gnn.Selection().candidates)} == {2}
+    short, long = plans.candidates(["network"], 2, 14)[-2:]
+    plan = plans.choose([short, long], np.array([[2, np.inf], [np.inf, 6]]))
+    assert [(one.strategy, one.seconds) for one in plan] == [
+        *(("relational", 2), ("schedule", 10), ("relational", 8), ("schedule", 40))
+    ]
+
+
+def test_a_longer_run_is_no_second_chance_for_a_shorter_one(tmp_path, theories):
+    runs = iter([Run(Status.TIMEOUT, 1.25), Run(Status.PROVED, 0.5)])  # CPU time varies from run to run
+    pool = SimpleNamespace(attempt=lambda *_: next(runs))
+    for _ in ("first", "resumed"):
+        calls = results.Calls(tmp_path / "calls.jsonl", pool)
+        assert [calls(theories["g00"], "plain", seconds).seconds for seconds in (1, 4, 1)] == [
+            1.25,
+            0.5,
+            1.25,
+        ]
+
+
 def test_a_recorded_call_answers_only_what_it_can(tmp_path):
     endless = Reader().read(provers.problem(tmp_path, provers.ENDLESS).path)
     easy = Reader().read(provers.problem(tmp_path, provers.SOCRATES).path)
@@ -260,6 +291,33 @@ def test_the_experiment_has_each_row_at_each_time(run):
     assert (run.parent / "test/solved.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_experiment_resumes_with_other_workers_and_no_search(run, data, tmp_path):
+    out = shutil.copytree(data / "out", tmp_path / "out")
+    before, broken = read_rows(out / "e/test/attempts.jsonl"), provers.faulty(tmp_path, "e", "kill -SEGV $$")
+    flags = [f"--mptp={data}", f"--out={out}", "--seconds", "20", "30", *as_flags(SMALL)]
+    placed = ["--prover-workers=1", f"--eprover={broken.eprover}"]
+    assert cli.run(experiment.Options, experiment.run, "script", flags + placed) == 0
+    assert read_rows(out / "e/test/attempts.jsonl") == before
+
+
+def test_e_takes_the_proofs_of_a_vampire_run_that_an_earlier_command_finished(run, data, tmp_path):
+    shutil.copytree(run, tmp_path / "vampire/premises")
+    settings = gnn.Selection(timed=1, candidates=1)
+    options = experiment.Options(out=tmp_path, provers=provers.settings("e"), selection=settings)
+    few = find([data / "problems"])[:3]  # used.jsonl has no proof of these
+    out = experiment._learn(options, few, data / "used.jsonl", tmp_path / "e")
+    assert json.loads((out / "summary.json").read_text())["given"] == 3
+
+
+def test_the_baseline_is_the_better_mode_at_each_time(data):
+    def calls(theory, strategy, seconds):
+        return Run(Status.PROVED if (strategy == "schedule") == (seconds > 5) else Status.TIMEOUT, 1)
+
+    with gnn.inputs.Proving(provers=provers.settings("e")).open() as rules:
+        best = experiment._best_schedules(rules, calls, [data / "problems/g00.p"], [3, 10])
+    assert best == {3: "automatic", 10: "schedule"}
+
+
 def test_the_experiment_on_problems_with_no_premises_to_choose(tmp_path, capsys):
     provers.problem(tmp_path, provers.EXPONENT_TWO)
     flags = f"--groups {tmp_path} --out {tmp_path}/out --prover e --effort clauses --easy-seconds 1e-9"
@@ -287,12 +345,46 @@ def test_a_run_that_was_cut_short_resumes_without_the_prover_and_refuses_other_p
         gnn.premises(data / "problems", **given | {"only": None})
 
 
+def test_one_problem_that_crashes_the_prover_stops_no_run_and_a_broken_prover_does(data, tmp_path):
+    (tmp_path / "odd.p").write_text("fof(g, conjecture, crash).")
+    fault = f"cat > {tmp_path}/$$; exec < {tmp_path}/$$; grep -q crash {tmp_path}/$$ && kill -SEGV $$"
+    problems, settings = [tmp_path / "odd.p", data / "problems/g05.p"], SMALL | {"rounds": 2}
+    faulty = provers.faulty(tmp_path, "e", fault).eprover
+    assert gnn.premises(problems, out=tmp_path / "one", eprover=faulty, **settings)["found"] == 1
+
+    broken = provers.faulty(tmp_path, "e", "kill -SEGV $$").eprover
+    for rounds in (0, 1):
+        given = settings | {"rounds": rounds, "used": data / "used.jsonl", "out": tmp_path / f"run{rounds}"}
+        with pytest.raises(ProverFailure, match=r"\.p: E ended with status -11"):
+            gnn.premises(problems, eprover=broken, **given)
+        assert not (given["out"] / "rankers.json").exists()
+
+
+def test_a_batch_pays_for_loading_its_policy_and_survives_a_file_that_cannot_be_read(data, monkeypatch):
+    clock, read = [0], Reader.read
+
+    def load(_):
+        clock[0] += 1000
+
+    def guarded(reader, path):
+        if path.stem == "g00":
+            raise PermissionError(13, "Permission denied", "library.ax")
+        return read(reader, path)
+
+    monkeypatch.setattr(time, "process_time", lambda: clock[0])
+    monkeypatch.setattr(ProveOptions, "open_policy", load)
+    monkeypatch.setattr(Reader, "read", guarded)
+    locked, proved = gnn.prove_all(find([data / "problems"])[:2], prover="e", seconds=600)
+    assert (locked.status, locked.note) == ("InputError", "library.ax cannot be read: Permission denied")
+    assert proved.status == "Theorem" and proved.seconds > 500
+
+
 def test_lists_as_people_save_them(data, theories, tmp_path):
     (tmp_path / "only").write_bytes("# mine\r\n g01 \r\n\r\nproblems\\g00.p\r\ng01".encode("utf-8-sig"))
     assert [path.name for path in find([data / "problems"], tmp_path / "only")] == ["g00.p", "g01.p"]
     rows = '{"Problem": "g00.p", "Premises": ["\'bridge\'", "g"], "by": 1}\r\n\r\n' + json.dumps(proof_of(0))
     (tmp_path / "used").write_bytes(rows.encode("utf-8-sig"))
-    [(name, [premise])] = learning.read_proofs(tmp_path / "used", theories).items()
+    [(name, [premise])] = library.read_proofs(tmp_path / "used", theories).items()
     assert (name, premise.name) == ("g00", "bridge")
 
 

@@ -46,6 +46,13 @@ def test_includes_are_found_beside_the_file_under_tptp_and_in_the_library(tmp_pa
     assert not read.has_conjecture
 
 
+def test_a_nested_include_may_be_relative_to_the_problem(tmp_path):
+    (tmp_path / "axioms").mkdir()
+    (tmp_path / "axioms/outer.ax").write_text("include('axioms/inner.ax').")
+    (tmp_path / "axioms/inner.ax").write_text("cnf(a, axiom, inner).")
+    assert provers.problem(tmp_path, "include('axioms/outer.ax').").text == "cnf(f1, axiom, inner).\n"
+
+
 @pytest.mark.parametrize(
     ("text", "kind", "named"),
     [

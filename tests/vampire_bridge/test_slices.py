@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from tests import provers
@@ -5,6 +7,7 @@ from vampire_bridge import (
     BadInput,
     Caps,
     Portfolio,
+    ProverFailure,
     ProverPool,
     Reader,
     Rules,
@@ -16,7 +19,7 @@ from vampire_bridge import (
 from vampire_bridge.provers.dialect import Status
 from vampire_bridge.provers.prover import Run
 
-STRATEGIES = ["schedule", "plain", "goal", "support", "near"]
+STRATEGIES = ["schedule", "plain", "goal", "support", "near", "ordered", "relational"]
 
 
 def theory(folder, text):
@@ -59,6 +62,15 @@ def test_only_the_whole_problem_can_be_satisfiable(rules, tmp_path, text, status
     assert (answer.status, answer.found_by) == (status, "the prover's schedule on the whole problem")
 
 
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_an_incomplete_strategy_never_refutes_a_theorem(rules, tmp_path, strategy):
+    for goal in ("conjecture, p(f(b))", "axiom, ~ p(f(b))"):
+        whole = theory(
+            tmp_path, f"fof(e, axiom, ! [X] : g(X) = f(X)). fof(a, axiom, p(g(b))). fof(g, {goal})."
+        )
+        assert Slicer(rules).run(whole, Slice(20, strategy)).status in ("Theorem", "Unsatisfiable", "GaveUp")
+
+
 def test_names_stay_text_and_may_repeat(rules, tmp_path):
     name = r"'a, axiom, $false). fof(b % SZS status Satisfiable \\\' file(unknown,f1)).'"
     text = f"fof({name}, axiom, p). fof(f1, axiom, z). fof(f1, axiom, p => q). fof({name}, conjecture, {{}})."
@@ -83,6 +95,38 @@ def test_the_schedule_always_has_the_whole_problem_and_a_tenth_of_the_time(rules
         (6, "schedule", 100),
     ]
     assert (answer.status, round(answer.seconds)) == ("Timeout", 1000)
+
+
+def test_slow_ranking_comes_out_of_the_slices_time_and_not_the_schedules(rules, tmp_path, monkeypatch):
+    clock, limits = [0], []
+
+    def slow(one):
+        clock[0] += 85
+        return first(one)
+
+    def never(part, strategy, seconds):
+        limits.append(seconds)
+        return Run(Status.TIMEOUT, seconds)
+
+    monkeypatch.setattr(time, "thread_time", lambda: clock[0])
+    Slicer(rules, attempt=never).prove(
+        theory(tmp_path, provers.SOCRATES), [Slice(20, "goal", "any", 2)], 100, slow
+    )
+    assert limits == [5, 10]
+
+
+def test_a_slice_that_is_interrupted_is_no_timeout(tmp_path):
+    def interrupted(*_):
+        raise ProverFailure("it ended")
+
+    with ProverPool(provers.settings("e")) as pool:
+        slicer, socrates = (
+            Slicer(Rules(pool, Caps()), attempt=interrupted),
+            theory(tmp_path, provers.SOCRATES),
+        )
+        assert "it ended" in slicer.prove(socrates, [Slice(90, "plain")], 100).note
+    with pytest.raises(ProverFailure):
+        slicer.prove(socrates, [Slice(90, "plain")], 100)
 
 
 def test_a_slice_that_crashes_the_prover_costs_no_other(tmp_path):

@@ -42,7 +42,7 @@ class Dialect(Protocol):
     name: str
     strategies: Mapping[str, Sequence[str]]
     """The arguments of each single search that a slice may use. None of them depends on its time limit.
-    Every prover has `plain`, `goal`, `support` and `near`, so that a plan can be used with any."""
+    Every prover has `plain`, `goal`, `support`, `near`, `ordered` and `relational`, so a plan can be used with any."""
     with_proof: Sequence[str]
     """Arguments that make it print its proof, with the name of each formula that it used."""
     deals_out_time: bool

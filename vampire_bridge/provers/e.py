@@ -17,6 +17,10 @@ _NEAR = f"-H(1*{_BY_GOAL('SimulateSOS,0.5')},4*{_BY_GOAL('ConstPrio,0.1')},1*FIF
 _SUPPORT = (
     f"-H(3*{_BY_GOAL('PreferGroundGoals,0.2')},6*{_BY_GOAL('SimulateSOS,0.3')},1*FIFOWeight(ConstPrio))"
 )
+_RELATIONS = (
+    "-H(2*Refinedweight(PreferGoals,1,2,2,2,2),4*Refinedweight(SimulateSOS,2,1,1.5,1.5,1),"
+    "2*Clauseweight(PreferNonEqUnits,1,1,1),1*FIFOWeight(ConstPrio))"
+)
 _ORDERED = "-tKBO6 -Ginvfreq --definitional-cnf=24 --simul-paramod"
 _SPLIT = "--split-clauses=4 --split-reuse-defs"
 _STRATEGIES = {
@@ -26,6 +30,8 @@ _STRATEGIES = {
         "goal": f"{_ORDERED} {_SPLIT} -WSelectComplexG {_NEAR}",
         "support": f"{_ORDERED} {_SPLIT} --split-aggressive --destructive-er -WSelectNewComplexAHP {_SUPPORT}",
         "near": f"{_ORDERED} --forward-context-sr -WSelectMaxLComplexAvoidPosPred {_NEAR}",
+        "ordered": f"-tLPO4 -Garity --definitional-cnf=24 --simul-paramod -WSelectComplexG {_NEAR}",
+        "relational": f"{_ORDERED} {_SPLIT} --split-aggressive -WSelectMaxLComplexAvoidPosPred {_RELATIONS}",
         "automatic": "--auto",
     }.items()
 }

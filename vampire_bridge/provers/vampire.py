@@ -23,6 +23,8 @@ _STRATEGIES = {
         "goal": "-sa discount -s 1011 -nwc 2 -newcnf on -nm 16 -awr 1:2 -sac on -er filter",
         "support": "-sa discount -s 1010 -sos on -sac on",
         "near": "-sa otter -s 1010 -nwc 5 -newcnf on -nm 0 -sp occurrence -s2a on",
+        "ordered": "-sa otter -s 10 -to lpo -sp arity -nwc 2 -newcnf on",
+        "relational": "-sa discount -s 1011 -ep RS -sac on -nwc 3 -awr 1:3",  # it never rewrites with an equation
     }.items()
 }
 _NEW = re.compile(r"^\[SA\] new: \d+\. (.*) \[[^\[]*\]$", re.MULTILINE)
