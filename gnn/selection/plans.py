@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from gnn.selection.ranking import TUNED
+from gnn.settings import Selection
 from vampire_bridge.provers.dialect import SCHEDULE
 from vampire_bridge.slices import Slice
 
@@ -62,7 +63,7 @@ START_SECONDS = 0.015
 """What a slice costs beyond its limit: starting the prover, and ending it."""
 
 
-def candidates(rankers: Sequence[str], seconds: float, count: int) -> list[Slice]:
+def candidates(rankers: Sequence[str], seconds: float, count: int = Selection.candidates) -> list[Slice]:
     """The first `count` points of the grid for each ranker, with the last ranker first at each point of it."""
     return [
         Slice(
