@@ -11,7 +11,8 @@ from experiments.claims.start import Sizes, Start
 from plpo_base import require
 from plpo_jax import RunStopped, Swept, flags
 from plpo_jax.presets import PRESETS
-from plpo_jax.proving.runs import EvalRun, TrainRun
+from plpo_jax.proving.attempting import EvalRun
+from plpo_jax.proving.runs import TrainRun
 from plpo_jax.proving.sweeps.plan import NOT_FOR_THE_TEST
 from plpo_jax.runs.records import read_rows
 from plpo_jax.settings import Numbers

@@ -5,7 +5,7 @@ from typing import Any
 import tyro
 
 from plpo_base import require
-from plpo_jax.proving.runs import EvalRun
+from plpo_jax.proving.attempting import EvalRun
 
 COMMON = """model problems out split lean_project samples rounds temperature top_p max_response_tokens
     prompt_file endpoint generations seconds config"""

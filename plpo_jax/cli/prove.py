@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tyro
 
-from plpo_jax.proving.runs import ProveRun
+from plpo_jax.proving.attempting import ProveRun
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,8 @@ from plpo_base import BadInput, require
 from plpo_jax import flags
 from plpo_jax.errors import RunStopped
 from plpo_jax.presets import Preset
-from plpo_jax.proving.runs import EvalRun, TrainRun
+from plpo_jax.proving.attempting import EvalRun
+from plpo_jax.proving.runs import TrainRun
 from plpo_jax.proving.sweeps.plan import Sweeping, from_text
 
 COMMON = (

@@ -9,8 +9,9 @@ from plpo_base import require
 from plpo_jax import flags
 from plpo_jax.keywords import EvalKeywords, ProveKeywords, ProverKeywords, SftKeywords, TrainKeywords
 from plpo_jax.presets import Preset
+from plpo_jax.proving.attempting import EvalRun, ProveRun
 from plpo_jax.proving.policy.pipeline import ProverRun
-from plpo_jax.proving.runs import EvalRun, ProveRun, SftRun, TrainRun
+from plpo_jax.proving.runs import SftRun, TrainRun
 from plpo_jax.rollout.generators import Generator
 from plpo_jax.task import Task
 

@@ -31,7 +31,10 @@ class Checkpoints(Store):
 
     def resume(self, steps: Steps) -> Restored:
         """All of the newest checkpoint that is intact, laid out for `steps`."""
-        target = _target(steps)
+        return self.resume_as(_target(steps))
+
+    def resume_as(self, target: State) -> Restored:
+        """The same, in the shapes and the layout of a state."""
 
         def read(number: int) -> Restored:
             weights, rest = (self.read(number, *item) for item in _trees(target).items())

@@ -9,7 +9,8 @@ from experiments.claims import comparison, plpo, proofaug, protocol, start, t_rl
 from experiments.claims.comparison import Claim
 from lean_bridge import Problem, read_problems, write_problems
 from plpo_jax import BadInput, Estimate, RunStopped, flags
-from plpo_jax.proving.runs import EvalRun, TrainRun
+from plpo_jax.proving.attempting import EvalRun
+from plpo_jax.proving.runs import TrainRun
 from plpo_jax.runs import folder, records
 
 

@@ -45,8 +45,9 @@ def train(policy: TacticPolicy, task: ProofTask, out: Path, settings: TrainSetti
     stream = _ByFiles(task.prompts(), player, holdout=0, seed=schedule.seed)
     with ExitStack() as stack:
         checkpoints = Checkpoints(folder.checkpoints_of(out), keep=schedule.keep_checkpoints)
-        if restored := checkpoints.newest(lambda number: _restore(checkpoints, number, learner.state)):
-            learner.state, stream.position = restored
+        state, progress, _ = checkpoints.resume_as(learner.state)
+        if state:
+            learner.state, stream.position = state, progress["position"]
         termination = Termination()
         stack.enter_context(termination.listening())
         advantage = objective.make_advantage(settings.objective, schedule.group_size)
@@ -54,12 +55,6 @@ def train(policy: TacticPolicy, task: ProofTask, out: Path, settings: TrainSetti
             closing(Loop(settings, stream, player, advantage, learner, termination.allowed))
         )
         return stack.enter_context(closing(Journal(out, loop, checkpoints))).run()
-
-
-def _restore(checkpoints: Checkpoints, number: int, like: State) -> tuple[State, int]:
-    rest = checkpoints.read(number, "optimiser", {"moments": like.optimiser, "nonfinite": like.nonfinite})
-    state = State(checkpoints.read(number, "weights", like.trained), rest["moments"], rest["nonfinite"])
-    return state, checkpoints.progress(number)["position"]
 
 
 class _ByFiles(PromptStream):

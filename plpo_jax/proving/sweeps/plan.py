@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from plpo_base import BadInput, local, require
 from plpo_jax import flags
 from plpo_jax.proving import calls
-from plpo_jax.proving.runs import EvalRun, TrainRun
+from plpo_jax.proving.attempting import EvalRun
+from plpo_jax.proving.runs import TrainRun
 from plpo_jax.settings import Numbers, RaySettings
 from plpo_jax.task import Task
 

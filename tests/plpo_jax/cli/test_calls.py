@@ -12,7 +12,7 @@ from lean_bridge import LeanPool
 from plpo_jax import BadInput, flags, keywords, losses, presets
 from plpo_jax.cli import main as cli
 from plpo_jax.cli import options, train
-from plpo_jax.proving import runs
+from plpo_jax.proving import attempting, runs
 from plpo_jax.proving.policy.pipeline import ProverRun
 from plpo_jax.runs.records import read_rows
 from tests import toy
@@ -157,8 +157,8 @@ def test_keywords_and_flags_give_the_same_settings(preset, tmp_path):
     [
         (plpo_jax.fine_tune, keywords.SftKeywords, runs.SftRun),
         (plpo_jax.train, keywords.TrainKeywords, runs.TrainRun),
-        (plpo_jax.evaluate, keywords.EvalKeywords, runs.EvalRun),
-        (plpo_jax.prove, keywords.ProveKeywords, runs.ProveRun),
+        (plpo_jax.evaluate, keywords.EvalKeywords, attempting.EvalRun),
+        (plpo_jax.prove, keywords.ProveKeywords, attempting.ProveRun),
         (plpo_jax.train_prover, keywords.ProverKeywords, ProverRun),
     ],
 )

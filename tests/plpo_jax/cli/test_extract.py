@@ -7,6 +7,8 @@ from dataclasses import asdict, replace
 import pytest
 
 from lean_bridge.development.background import without_comments
+from lean_bridge.development.sources import Development
+from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
 from lean_bridge.reading import read_problems
 from lean_bridge.response import fenced
@@ -105,6 +107,18 @@ def test_no_held_out_proof_is_in_a_training_prompt_or_target_and_twins_stay_toge
     assert [one.id for one in held_out if without_comments(one.proof) in seen] == []
     for key in (lambda one: one.place.file, lambda one: one.place.name.rpartition(".")[2]):
         assert not set(map(key, training)) & set(map(key, held_out))
+
+
+def test_a_place_of_core_gets_more_imports_unless_they_hold_its_own_theorems(core):
+    problems = [one for side in ("train", "heldout") for one in read_problems(core / f"{side}.jsonl")]
+    plain = next(one for one in problems if one.place.file == "Init/Data/List/Nat/InsertIdx.lean")
+    modules = ["Init.Data.Array.InsertIdx", "Init.Data.List.Nat.InsertIdx", "Init.Grind"]
+    widened, other = Development(LeanSettings()).importing([plain, Problem("t", "", "theorem t")], modules)
+    assert (widened.header, other.header) == ("import Init.Grind\n", "")
+    with LeanPool(LeanSettings(lean_workers=1)) as pool:
+        for problem, works in ((plain, False), (widened, True)):
+            with pool.goals(problem) as goals:
+                assert goals.step(goals.root, "have : ∀ n : Nat, n < n + 1 := by grind").ran == works
 
 
 def test_a_runs_own_holdout_is_not_quoted_either(extracted):

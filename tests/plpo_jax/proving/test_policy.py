@@ -8,17 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lean_bridge import Problem
+from lean_bridge import Problem, Reason
 from lean_bridge.development.sources import Development
+from lean_bridge.goals import Step
 from lean_bridge.response import fenced
 from plpo_jax import advantages
 from plpo_jax.proving.policy import network
 from plpo_jax.proving.policy.episodes import Player, ProofTask
-from plpo_jax.proving.policy.guiding import TacticPolicy
+from plpo_jax.proving.policy.guiding import Blend, TacticPolicy
+from plpo_jax.proving.policy.history import PENALTIES, History, Parts
 from plpo_jax.proving.policy.learning import ChoiceLearner
 from plpo_jax.proving.policy.lessons import Lesson
 from plpo_jax.proving.policy.menus import menu
-from plpo_jax.proving.policy.situations import Observer, Situation
+from plpo_jax.proving.policy.situations import Observer, Situation, family_of
 from plpo_jax.proving.prover.moves import Move, Moves
 from plpo_jax.proving.prover.problems import context_of, search_for
 from plpo_jax.proving.prover.stepping import Budget
@@ -155,3 +157,52 @@ def test_a_budget_in_steps_is_kept_whatever_the_clock_says(pool):
         for guide in (Moves, shaken("network")):
             assert (proof := search(200, guide)) and goals.verify(proof).proved
             assert search(200, guide) == proof
+
+
+def test_a_failure_lowers_the_moves_that_are_like_it_and_no_others(situation):
+    texts = [
+        "grind [glow_zero]",
+        "grind [glow_zero, shiny_glow]",
+        "grind",
+        "simp [glow_zero]",
+        "rw [glow_zero]",
+    ]
+    texts += ["rw [shiny_glow]", "grind [glow_zero, a]"]
+    parts = Parts.of(situation, [0.5] * len(situation.candidates), [Move(text, 1, 1) for text in texts])
+
+    def change(*tries):
+        history = History(parts)
+        for number, failure in tries:
+            history.note(number, Step(None, texts[number], failure))
+        assert [number for number, left in enumerate(history.left) if not left] == sorted(dict(tries))
+        return history.tried @ PENALTIES
+
+    once = change((0, Reason.ERROR))
+    assert max(once[1], once[2]) < -0.3 and once[3] == once[4] == once[5] == 0
+    assert change((0, Reason.ERROR), (6, Reason.ERROR))[1] < once[1]
+    assert change((0, Reason.TIMEOUT))[1] < once[1]
+    assert -0.01 < change((4, Reason.ERROR))[5] <= 0
+
+
+def test_the_search_takes_each_move_of_a_menu_once_and_puts_off_twins(pool):
+    def order(doubt):
+        policy = TacticPolicy("linear", network.initialise("linear", 0), Blend(doubt=doubt))
+        with pool.goals(SHINY) as goals:
+            guide = policy(goals, goals.root, context_of(Development(pool.settings), SHINY))
+            agenda, taken = guide.agendas(goals.root, 0)[-1], []
+            while move := agenda.best():
+                taken.append(move.tactics)
+                agenda.tried(Step(goals.root, move.tactics, Reason.ERROR))
+        return taken
+
+    fixed, changing = order(0), order(1)
+    assert sorted(fixed) == sorted(changing) == sorted(set(fixed))
+    assert len({*map(family_of, changing[:12])}) > len({*map(family_of, fixed[:12])})
+
+
+def test_automation_that_closes_an_authors_goal_agrees_too(situation):
+    moves = [Move(text, 1, 1) for text in ("grind [shiny_glow, glow_zero]", "grind", "simp_all")]
+    lesson = Lesson("shiny", situation, "exact shiny_glow _", ["shiny_glow"], [], [])
+    assert lesson.move_targets(moves) == [0, 0, 0]
+    hinted, *others = lesson._replace(closers=["grind [shiny_glow]"]).move_targets(moves)
+    assert hinted > 0.5 and others == [0, 0]
