@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.stats import rankdata
 
 from plpo_jax.proving.policy.history import PENALTIES
 from plpo_jax.proving.policy.situations import EXPOSE, Borrowing, Candidate, Situation, first_word
@@ -18,8 +19,9 @@ from plpo_jax.proving.prover.precedents import words
 
 BUCKETS = 1 << 15
 """Words are hashed to this many numbers."""
-WORDS = 7
-WIDTHS = {"facts": 51, "moves": 57}
+WORDS, GENERAL = 7, 2
+"""A row has so many. The first few say what kind of thing it is, and the others may give away its file."""
+WIDTHS = {"facts": 63, "moves": 57}
 """The numbers in a row of each kind."""
 
 _PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -68,28 +70,33 @@ def of_facts(situation: Situation) -> Rows:
     in_goal = frozenset().union(*map(_parts, view.constants))
     spans = [one.fact.theorem.span if one.fact.theorem else None for one in situation.candidates]
     latest = max((span[1] for span in spans if span), default=0)
-    ranks = np.argsort(np.argsort([-one.fact.of_goal * one.fact.of_own for one in situation.candidates]))
+    borrowed, in_target = _borrowed_names(situation), _parts(view.target)
     before, numbers, known = set(words(situation.previous)), [], []
     last_hypothesis = next((one for one in reversed(situation.candidates) if not one.fact.theorem), None)
-    for one, span, rank in zip(situation.candidates, spans, ranks, strict=True):
+    for one, span, ranks in zip(situation.candidates, spans, _ranks(situation.candidates), strict=True):
         fact, parts, kind = one.fact, _parts(one.word), one.kind
         home = fact.theorem.name.rpartition(".")[0] if fact.theorem else ""
         size, shared = len(parts) or 1, len(parts & _parts(name))
         numbers.append(
             [
                 *_fit(one),
-                *(fact.of_goal, fact.of_own, fact.of_left, log1p(fact.rarity) / 5, log1p(rank) / 4),
+                *(fact.of_goal, fact.of_own, fact.of_left, log1p(fact.rarity) / 5, *ranks),
                 *(min(fact.assumptions, 4) / 2, fact.is_equation),
                 *(weight**0.5 for weight in (one.similar, one.cited, one.recent)),
                 *(bool(span), 1 / (1 + (latest - span[1]) / 1000) if span else 0),
                 *(len(parts & in_goal) / size, shared / size, shared / (len(_parts(name)) or 1), size / 4),
                 *(one.word == name, home == space, home in view.constants, one.word in before),
                 *(one.word.endswith("ih"), one is last_hypothesis),
+                *(min(2, weight) ** 0.5 for weight in borrowed.get(one.word, Borrowing())),
+                *(len(parts & in_target) / size, log1p(len(parts - in_goal - _parts(name)))),
+                *(_is_shared(one.word, name, end) for end in (0, -1)),
             ]
         )
         last = "" if kind == "hypothesis" else one.word.rpartition("_")[2]
         crossed = f"{kind} on {view.head}", f"{kind} after {first_word(situation.previous)}"
-        known.append([f"kind {kind}", f"last {last}", _common_name(one), *crossed, *_goal_words(situation)])
+        known.append(
+            [f"kind {kind}", *reversed(crossed), f"last {last}", _common_name(one), *_goal_words(situation)]
+        )
     return _rows("facts", _goal_numbers(situation), numbers, known, [-4.0] * len(numbers))
 
 
@@ -149,6 +156,31 @@ def _fit(candidate: Candidate) -> list[float]:
         bool(fact.follows_from),
         fact.is_recursive,
     ]
+
+
+def _ranks(candidates: Sequence[Candidate]) -> list[list[float]]:
+    """Each one's place among them in several orders, which says more than a weight does in a file of another size."""
+    keys = [
+        (
+            *(one.fact.of_goal * one.fact.of_own, one.cited, one.recent, one.similar - one.cited),
+            one.fact.rarity * (one.fact.rewrites or one.fact.applies) * (not one.fact.is_simp),
+        )
+        for one in candidates
+    ]
+    return list((np.log(rankdata(-np.array(keys).reshape(-1, 5), "max", axis=0)) / 4).tolist())
+
+
+def _borrowed_names(situation: Situation) -> dict[str, Borrowing]:
+    """For each word, the weights of the borrowed tactics that have it."""
+    found: dict[str, Borrowing] = {}
+    for tactic, weights in situation.borrowed.items():
+        for word in set(words(tactic)):
+            found[word] = Borrowing(*map(max, found.get(word, weights), weights))
+    return found
+
+
+def _is_shared(name: str, other: str, end: int) -> bool:
+    return name.split("_")[end] == other.split("_")[end]
 
 
 def _common_name(candidate: Candidate) -> str:

@@ -23,7 +23,7 @@ from plpo_jax.runs.records import Row
 
 log = logging.getLogger(__name__)
 
-BATCH, LEARNING_RATE, WEIGHT_DECAY = 32, 3e-3, 0.1
+BATCH, LEARNING_RATE, WEIGHT_DECAY = 32, 3e-3, 0.5
 VALIDATION_EVERY = 8
 """One file in so many is kept to choose the best epoch."""
 TOP = {"facts": 8, "moves": 5}

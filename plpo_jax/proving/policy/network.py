@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float
 
-from plpo_jax.proving.policy.features import BUCKETS, WIDTHS, Rows, nothing
+from plpo_jax.proving.policy.features import BUCKETS, GENERAL, WIDTHS, Rows, nothing
 from plpo_jax.proving.policy.history import PENALTIES
 from plpo_jax.proving.settings import Form
 
@@ -15,8 +15,8 @@ Weights = dict[str, Any]
 """Each scorer's, under `facts` and `moves`."""
 
 CHANNELS = 64
-EMBEDDING = 16
-WORD_SCALE = 0.2
+EMBEDDING, EMBEDDED_BUCKETS = 16, 2048
+WORD_SCALE = 0.5
 """Adam moves a rare word as fast as a common one, so at full scale the training files would be learned by heart."""
 
 
@@ -42,18 +42,19 @@ class Scorer(nn.Module):
     def __call__(self, rows: Rows) -> Judgement:
         """It does not read `rows.tried`, so a search asks once for each goal."""
         numbers, zeros = jnp.asarray(rows.numbers, jnp.float32), nn.initializers.zeros
-        words = nn.Embed(BUCKETS, 1 if self.form == "linear" else EMBEDDING, embedding_init=zeros)(rows.words)
-        words *= WORD_SCALE
-        x = jnp.concatenate([numbers, words.sum(-2)], -1)
+        words = WORD_SCALE * nn.Embed(BUCKETS, 1, embedding_init=zeros)(rows.words)
         out = nn.Dense(1 + len(PENALTIES), kernel_init=zeros)(numbers)
         if self.form != "linear":
-            out += nn.Dense(1 + len(PENALTIES), kernel_init=zeros)(self._hidden(x, rows))
+            out += nn.Dense(1 + len(PENALTIES), kernel_init=zeros)(self._hidden(numbers, rows))
         return Judgement(
             rows.guess + out[..., 0] + words[..., 0].sum(-1), out[..., 1:] + jnp.array(PENALTIES)
         )
 
-    def _hidden(self, x: Array, rows: Rows) -> Array:
-        x = nn.relu(nn.Dense(CHANNELS)(x))
+    def _hidden(self, numbers: Array, rows: Rows) -> Array:
+        """It sees only the general words. With the others it would tell the training files apart, and learn each."""
+        embed = nn.Embed(EMBEDDED_BUCKETS, EMBEDDING, embedding_init=nn.initializers.zeros)
+        kind = WORD_SCALE * embed(rows.words[..., :GENERAL] % EMBEDDED_BUCKETS).sum(-2)
+        x = nn.relu(nn.Dense(CHANNELS)(jnp.concatenate([numbers, kind], -1)))
         if self.form == "set":  # Each row also sees the strongest of its rivals, channel by channel.
             rivals = jnp.max(x, -2, keepdims=True, where=jnp.isfinite(rows.guess)[..., None], initial=0)
             x = nn.relu(x + nn.Dense(CHANNELS, kernel_init=nn.initializers.zeros)(rivals))
