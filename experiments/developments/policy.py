@@ -16,7 +16,7 @@ from lean_bridge.development.split import twin_key
 from plpo_base import require
 from plpo_jax.cli import main
 from plpo_jax.proving.policy import TacticPolicy
-from plpo_jax.proving.policy.pipeline import chosen, studied
+from plpo_jax.proving.policy.pipeline import VERIFIED_GRIND, chosen, studied
 from plpo_jax.proving.policy.stages import is_policy
 from plpo_jax.proving.settings import Studying
 from plpo_jax.report.drawing import Curve, curves
@@ -121,7 +121,7 @@ def _sets(options: Options, run: Path) -> Iterator[tuple[str, prover.Options]]:
                     count=count,
                     seconds=60 if name == "curve" else 10,
                     # The library's early files import neither `try?` nor what `grind` needs.
-                    imports=("Init.Try", "Init.Grind") if name == "core" else (),
+                    imports=("Init.Try", *VERIFIED_GRIND) if name == "core" else (),
                     lean=replace(lean, lean_project=options.batteries) if rows == batteries else lean,
                 ),
             )

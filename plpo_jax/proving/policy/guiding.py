@@ -44,7 +44,7 @@ class Blend(NamedTuple):
     """The power of that chance which orders the moves."""
     patience: float = 0.6
     """The power of it which is the promise of the goals that the move leaves."""
-    doubt: float = 1.0
+    doubt: float = 0.4
     """The power of the factor by which the earlier tries have lowered p."""
 
 

@@ -39,6 +39,9 @@ class Parts(NamedTuple):
         columns, kinds, families, cells = {"": 0}, dict[tuple[str, str, bool], int](), [], {}
         for number, move in enumerate(moves):
             text, family = move.tactics.removeprefix(EXPOSE), family_of(move.tactics)
+            family = (
+                "cases" if family == "induction" else family
+            )  # It gives the same goals, with more to use.
             families.append(kinds.setdefault((family, text.partition(" at ")[2], "←" in text), len(kinds)))
             cells[number, 0] = _FAMILY if family in _AUTOMATION else 0.01
             for word in words(text)[family not in _AUTOMATION :]:

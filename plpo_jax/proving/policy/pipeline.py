@@ -23,8 +23,10 @@ from plpo_jax.runs import folder, identity, layout, records
 
 LARGEST_FILE = 60_000
 """In bytes. A larger one is taken only if the others have too few theorems, since it is slow to open."""
-GRIND = "Init.Grind"
+GRIND = ("Init.Grind",)
 """Users have it, and most files of `core` do not import it."""
+VERIFIED_GRIND = (*GRIND, "Init.GrindInstances", "Init.Data.Int.OfNat")
+"""Its proofs cite these too. A step does without them, but the kernel does not."""
 ONE_LINE_SHARE = 1 / 3
 """Of the theorems that are learned from, where a file has enough of the others."""
 
@@ -68,8 +70,7 @@ class ProverRun:
         )
         with folder.claim(out, stages.WHOLE, self._describe(self.studying, self.practising)):
             data = source if is_extracted else self._extract(out / "data", lean)
-            with closing(Development(lean)) as development:
-                problems = development.importing(studied(data, self.studying.theorems), [GRIND])
+            problems = Development(lean).importing(studied(data, self.studying.theorems), GRIND)
             with LeanPool(lean) as pool:
                 summary = self._fit(problems, pool, data, out / "fitted")
                 if self.practising.iterations:
@@ -117,7 +118,7 @@ class ProverRun:
         files = lessons.prepare(problems, pool, data / "lessons")
         has_grind = {id: has for file in files for id, has in lessons.theorems_of(file)}
         played = [one for one in problems if has_grind.get(one.id) is any(has_grind.values())]
-        task = ProofTask(played, pool)
+        task = ProofTask(Development(pool.settings).importing(played, VERIFIED_GRIND), pool)
         description = self._describe(self.studying, self.practising, model=out / "fitted")
         with folder.claim(out / "trained", stages.TRAINED, description):
             settings, turns = self.practising.for_loop(self.studying.seed), self.practising.turns

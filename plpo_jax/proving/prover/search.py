@@ -22,6 +22,8 @@ from plpo_jax.proving.prover.stepping import Identity, Stepper, advances, identi
 MOST_DEPTH = 8
 REPAIRS = ("simp_all", "omega", "grind")
 TIDYING_SECONDS = 1.5
+POOLING = 1.6
+"""Promises are flatter than probabilities, so two are added at this power."""
 
 _HEAD = "theorem hole : True := "
 _SEARCH = re.compile(r"\b(?:exact|apply|try|rw|simp|simp_all|simpa|grind|aesop)\?.*")
@@ -41,11 +43,17 @@ class _Node:
         if self.parent:
             yield from self.parent.node.path()
 
+    @property
+    def purpose(self) -> "_Node":
+        """The highest goal that a proof of this one alone would prove."""
+        return next(one for one in self.path() if not one.parent or len(one.parent.step.goals) > 1)
+
 
 @dataclass(eq=False)
 class _Split:
     node: _Node
     step: Step
+    promise: float
     proofs: list[str] = field(default_factory=list)
 
 
@@ -59,7 +67,7 @@ class Search:
         self._stepper, self._moves, self._accepts = stepper, moves, accepts
         self._root = _Node(goal, 1, 0, None)
         self._queue: list[tuple[float, int, _Node, Agenda | None]] = []
-        self._order, self._seen = itertools.count(), set[tuple[Identity, ...]]()
+        self._order, self._seen = itertools.count(), dict[tuple[_Node, tuple[Identity, ...]], _Split]()
         self._proofs: dict[Identity, str] = {}
         self._open(self._root)
 
@@ -132,16 +140,28 @@ class Search:
             return found if step.closes and self._closes(node.goal, found) else None
         if step.closes:
             return step.tactic
-        if move.onward and node.depth < MOST_DEPTH and self._is_new(step):
-            depth = node.depth + (move.onward < 1)
-            promise = node.promise * move.onward / len(step.goals) ** 0.25
-            self._open(_Node(step.goals[0], promise, depth, _Split(node, step)))
+        if move.onward and node.depth < MOST_DEPTH and advances(step):
+            split = _Split(node, step, node.promise * move.onward / len(step.goals) ** 0.25)
+            first = self._seen.setdefault((node.purpose, tuple(map(identity, step.goals))), split)
+            if first is split:
+                self._open(_Node(step.goals[0], split.promise, node.depth + (move.onward < 1), split))
+            else:
+                self._favour(first, split.promise)
         return None
 
-    def _is_new(self, step: Step) -> bool:
-        left, before = tuple(map(identity, step.goals)), len(self._seen)
-        self._seen.add(left)
-        return len(self._seen) > before and advances(step)
+    def _favour(self, split: _Split, more: float) -> None:
+        """Another move has left the same goals, as `unfold f` and `simp only [f]` do. They get its promise too."""
+        together = min(0.9 * split.node.promise, (split.promise**POOLING + more**POOLING) ** (1 / POOLING))
+        if (factor := together / split.promise) > 1.05:
+            below = {node for *_, node, _ in self._queue if any(one.parent is split for one in node.path())}
+            split.promise = together
+            for node in below:
+                node.promise = min(1, node.promise * factor)
+            self._queue = [
+                (key * factor if node in below else key, order, node, agenda)
+                for key, order, node, agenda in self._queue
+            ]
+            heapq.heapify(self._queue)
 
     def _solve(self, node: _Node, proof: str) -> str | None:
         """Passes a goal's proof upwards. Gives the first goal's, if that is then complete and accepted."""
