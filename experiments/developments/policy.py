@@ -39,7 +39,7 @@ class Options:
     seeds: int = 3
     sets: tuple[str, ...] = ("batteries", "minif2f", "curve", "verina", "core")
     """Only batteries has every seed. curve is the first of its theorems at 60 seconds."""
-    counts: tuple[int, ...] = (300, 69, 30, 40, 40)
+    counts: tuple[int, ...] = (300, 69, 30, 30, 40)
     """How many theorems of each of those five."""
     tactics: tuple[str, ...] = ("grind", "exact?", "try?")
     """The baselines."""

@@ -141,7 +141,7 @@ class Studying(Numbers):
 class Practising(Numbers):
     """Training that policy with PLPO and pass@k weights, on Lean's verdicts."""
 
-    iterations: int = placement(20)
+    iterations: int = placement(15)
     """Train until this many are done, those before a resume included. 0 stops after the fit."""
     prompts: int = 12
     """Theorems in an iteration. Each four of them give an update."""
