@@ -18,7 +18,7 @@ from plpo_jax.cli import main
 from plpo_jax.proving.policy import TacticPolicy
 from plpo_jax.proving.policy.pipeline import VERIFIED_GRIND, chosen, studied
 from plpo_jax.proving.policy.stages import is_policy
-from plpo_jax.proving.settings import Studying
+from plpo_jax.proving.settings import Practising, Studying
 from plpo_jax.report.drawing import Curve, curves
 from plpo_jax.runs import records
 from plpo_jax.runs.jobs import complete
@@ -57,7 +57,7 @@ def run(options: Options) -> None:
     out = options.out
     runs = [out / f"seed-{seed}" for seed in range(options.seeds)]
     for seed, folder in enumerate(runs):
-        if not (folder / "summary.json").exists():
+        if len(records.read_rows(folder / "trained" / "metrics.jsonl")) < Practising.iterations:
             source = runs[0] / "data" if seed else "core"
             plpo_jax.train_prover(source, out=folder, seed=seed, lean_workers=options.lean_workers)
     learned = studied(runs[0] / "data", Studying.theorems)

@@ -39,7 +39,9 @@ class Choice(NamedTuple):
     """One turn. Its token is the number of the chosen row."""
 
     rows: Rows
-    """The menu with its history. A move that has already failed there has minus infinity as its guess."""
+    """The menu, with its history."""
+    left: np.ndarray
+    """Which of its moves have not failed there."""
     logp: float
     entropy: float
 
@@ -217,13 +219,11 @@ def _depth(goal: Goal) -> int:
 
 
 def _choose(offer: _Offer, history: History, rng: np.random.Generator) -> tuple[int, Choice]:
-    barred, rows = np.where(history.left, 0, -np.inf).astype(np.float32), offer.menu.rows
-    logp = log_softmax((offer.judgement.after(history.tried) + barred).astype(float))
+    logp = log_softmax(np.where(history.left, offer.judgement.after(history.tried), -np.inf).astype(float))
     number, chances = int(np.argmax(logp + rng.gumbel(size=len(logp)))), np.exp(logp)
     entropy = -float(chances[chances > 0] @ logp[chances > 0])
-    return number, Choice(
-        rows._replace(guess=rows.guess + barred, tried=history.tried), float(logp[number]), entropy
-    )
+    rows = offer.menu.rows._replace(tried=history.tried)
+    return number, Choice(rows, history.left.copy(), float(logp[number]), entropy)
 
 
 def _told(step: Step) -> str:

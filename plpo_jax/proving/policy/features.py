@@ -184,7 +184,7 @@ def _is_shared(name: str, other: str, end: int) -> bool:
 
 
 def _common_name(candidate: Candidate) -> str:
-    """Every project imports `core`, so what is learned of one of its names holds for all. No other name is seen."""
+    """Every project imports `core`, so what is learned of one of its names holds for all."""
     known = candidate.fact.theorem
     return f"name {known.name if known and (known.module or '').startswith(('Init.', 'Std.')) else ''}"
 

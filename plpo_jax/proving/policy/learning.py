@@ -70,6 +70,7 @@ class _Padded(NamedTuple):
     """One episode, as a batch of one sequence."""
 
     rows: Rows
+    left: np.ndarray
     chosen: np.ndarray
     old_logp: np.ndarray
     mask: np.ndarray
@@ -133,15 +134,18 @@ class ChoiceLearner:
         room = self._turns - len(sample.choices)
         menus = [choice.rows for choice in sample.choices] + [features.nothing("moves")] * room
         rows = jax.tree.map(lambda *parts: np.stack(parts), *(menu.padded(MOST_MOVES) for menu in menus))
+        left = np.zeros((self._turns, MOST_MOVES), bool)
+        for turn, choice in enumerate(sample.choices):
+            left[turn, : len(choice.left)] = choice.left
         per_turn = np.array(sample.response), sample.old_logp, np.ones(len(sample.choices), bool)
         chosen, old_logp, mask = (np.pad(values, (0, room))[None] for values in per_turn)
-        return _Padded(rows, chosen, old_logp, mask, np.array([sample.advantage], np.float32))
+        return _Padded(rows, left, chosen, old_logp, mask, np.array([sample.advantage], np.float32))
 
     def _add_gradient(
         self, total: Any, weights: Any, episode: _Padded, count: float
     ) -> tuple[Any, Statistics]:
         def loss(weights: Any) -> tuple[Array, Statistics]:
-            logits = jnp.maximum(network.scores(self._form, weights, episode.rows), -1e4)
+            logits = jnp.where(episode.left, network.scores(self._form, weights, episode.rows), -1e4)
             logp = jax.nn.log_softmax(logits)[jnp.arange(self._turns), episode.chosen]
             value, statistics = self._loss(
                 logp, episode.old_logp, episode.advantage, episode.mask, denominator=count
@@ -159,4 +163,4 @@ class ChoiceLearner:
 
 def _measured(sample: Sample) -> Measured:
     assert isinstance(sample, Episode)
-    return Measured(*np.array([choice[1:] for choice in sample.choices], np.float32).T)
+    return Measured(*np.array([(choice.logp, choice.entropy) for choice in sample.choices], np.float32).T)

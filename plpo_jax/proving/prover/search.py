@@ -37,6 +37,7 @@ class _Node:
     depth: int
     parent: "_Split | None"
     solved: bool = False
+    splits: list["_Split"] = field(default_factory=list)
 
     def path(self) -> Iterator["_Node"]:
         yield self
@@ -55,6 +56,16 @@ class _Split:
     step: Step
     promise: float
     proofs: list[str] = field(default_factory=list)
+    opened: list[_Node] = field(default_factory=list)
+
+    def scale(self, factor: float) -> Iterator[_Node]:
+        """Multiplies its promise and that of all below it, and gives each of those goals."""
+        self.promise = min(1, self.promise * factor)
+        for node in self.opened:
+            node.promise = min(1, node.promise * factor)
+            yield node
+            for split in node.splits:
+                yield from split.scale(factor)
 
 
 class Search:
@@ -109,6 +120,8 @@ class Search:
 
     def _open(self, node: _Node) -> None:
         """Listing a goal's moves takes Lean some time, so it waits its turn like one of them."""
+        if node.parent:
+            node.parent.opened.append(node)
         if proof := self._proofs.get(identity(node.goal)):
             self._push(node, Agenda([Move(proof, 10, 0.3)]))
         heapq.heappush(self._queue, (-node.promise * 2, next(self._order), node, None))
@@ -144,19 +157,18 @@ class Search:
             split = _Split(node, step, node.promise * move.onward / len(step.goals) ** 0.25)
             first = self._seen.setdefault((node.purpose, tuple(map(identity, step.goals))), split)
             if first is split:
+                node.splits.append(split)
                 self._open(_Node(step.goals[0], split.promise, node.depth + (move.onward < 1), split))
             else:
-                self._favour(first, split.promise)
+                self._favour(first, split)
         return None
 
-    def _favour(self, split: _Split, more: float) -> None:
+    def _favour(self, split: _Split, again: _Split) -> None:
         """Another move has left the same goals, as `unfold f` and `simp only [f]` do. They get its promise too."""
-        together = min(0.9 * split.node.promise, (split.promise**POOLING + more**POOLING) ** (1 / POOLING))
+        pooled = (split.promise**POOLING + again.promise**POOLING) ** (1 / POOLING)
+        together = min(pooled, 0.9 * max(split.node.promise, again.node.promise))
         if (factor := together / split.promise) > 1.05:
-            below = {node for *_, node, _ in self._queue if any(one.parent is split for one in node.path())}
-            split.promise = together
-            for node in below:
-                node.promise = min(1, node.promise * factor)
+            below = set(split.scale(factor))
             self._queue = [
                 (key * factor if node in below else key, order, node, agenda)
                 for key, order, node, agenda in self._queue
@@ -167,7 +179,10 @@ class Search:
         """Passes a goal's proof upwards. Gives the first goal's, if that is then complete and accepted."""
         split = node.parent
         if split is None:
-            return proof if self._accepts(proof, True) else None
+            if self._accepts(proof, True):
+                return proof
+            self._proofs.clear()  # One of them may be what the declaration refuses.
+            return None
         node.solved, self._proofs[identity(node.goal)] = True, proof
         split.proofs.append(proof)
         if len(split.proofs) == len(split.step.goals):

@@ -103,7 +103,7 @@ def test_padding_changes_no_score_and_an_untrained_policy_keeps_the_guesses(situ
 
 @pytest.fixture(scope="module")
 def played(pool):
-    policy, task = shaken("network"), ProofTask([BOTH], pool)
+    policy, task = shaken("set"), ProofTask([BOTH], pool)
     player = Player(task, policy.form, group_size=8, turns=4)
 
     def play(seed):
@@ -137,7 +137,15 @@ def test_the_gradient_is_that_of_the_weighted_log_probabilities_of_the_choices(p
 
     def logp(own, episode):
         pairs = zip(episode.choices, episode.response, strict=True)
-        return [jax.nn.log_softmax(network.scores("network", own, one.rows))[number] for one, number in pairs]
+        return [
+            jax.nn.log_softmax(network.scores("set", own, one.rows), where=one.left)[number]
+            for one, number in pairs
+        ]
+
+    again = [(one, logp(policy.weights["moves"], one)) for one in episodes if not one.choices[-1].left.all()]
+    assert again
+    for episode, recomputed in again:
+        np.testing.assert_allclose(recomputed, [one.logp for one in episode.choices], atol=1e-5)
 
     counted = [episode for episode in episodes if episode.advantage]
     plain = jax.jit(jax.grad(lambda own: -sum(one.advantage * sum(logp(own, one)) for one in counted) / 8))
