@@ -111,8 +111,8 @@ def test_no_held_out_proof_is_in_a_training_prompt_or_target_and_twins_stay_toge
 
 def test_a_place_of_core_gets_more_imports_unless_they_hold_its_own_theorems(core):
     problems = [one for side in ("train", "heldout") for one in read_problems(core / f"{side}.jsonl")]
-    plain = next(one for one in problems if one.place.file == "Init/Data/List/Nat/InsertIdx.lean")
-    modules = ["Init.Data.Array.InsertIdx", "Init.Data.List.Nat.InsertIdx", "Init.Grind"]
+    plain = next(one for one in problems if one.place.file == "Init/Data/Array/InsertIdx.lean")
+    modules = ["Init.Data.Array.InsertIdx", "Init.Data.Array", "Init.Grind"]
     widened, other = Development(LeanSettings()).importing([plain, Problem("t", "", "theorem t")], modules)
     assert (widened.header, other.header) == ("import Init.Grind\n", "")
     with LeanPool(LeanSettings(lean_workers=1)) as pool:
