@@ -63,8 +63,8 @@ class Options(Proving):
     reinforcement: Reinforcement = Reinforcement()
 
     def presets(self) -> dict[str, Any]:
-        """Many short candidates, timed on every validation problem that has a proof."""
-        return {"candidates": CANDIDATES, "slice_seconds": 0.2, "timed": 200}
+        """One round, since most proofs are given, and many short candidates."""
+        return {"rounds": 1, "candidates": CANDIDATES, "slice_seconds": 0.2}
 
 
 def run(options: Options) -> None:
