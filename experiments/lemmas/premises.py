@@ -53,6 +53,8 @@ class Options(Proving):
     """A lemma policy for those problems. Without one, the row with lemmas draws them at random."""
     seconds: tuple[float, ...] = (3.0, 10.0)
     """The times allowed for each problem of --mptp."""
+    every: int = 1
+    """Test on one in this many of the problems of test.txt. A later run may take more."""
     group_seconds: float = 6.0
     """The time allowed for each problem of --groups."""
     easy_seconds: float = 0.1
@@ -71,7 +73,7 @@ def run(options: Options) -> None:
     """Learns, measures, and prints a table for each part."""
     require(options.mptp or options.groups, "give --mptp, --groups or both")
     require(options.seconds and min(options.seconds) > 0, "--seconds needs one or more times above 0")
-    require_positive(options, "group_seconds")
+    require_positive(options, "every group_seconds")
     chosen = [name for name in PROVERS if options.provers.prover in ("auto", name)]
     each = [replace(options, provers=replace(options.provers, prover=name)) for name in chosen]
     with folder.claim(options.out, "lemmas guidance", identity.describe()):
@@ -86,6 +88,7 @@ def _large_theory(options: Options) -> None:
     problems, out = (options.mptp / "problems",), options.out / options.provers.prover
     train, test = (find(problems, options.mptp / name) for name in ("train.txt", "test.txt"))
     require(not set(train) & set(test), f"train.txt and test.txt of {options.mptp} share a problem")
+    test = test[:: options.every]
     premises = _learn(options, train, options.mptp / "used.jsonl", out / "premises")
     with options.open() as rules:
         # The rest of the rankers' folder changes when it is resumed with other workers.

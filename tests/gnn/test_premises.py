@@ -300,6 +300,13 @@ def test_the_experiment_resumes_with_other_workers_and_no_search(run, data, tmp_
     assert read_rows(out / "e/test/attempts.jsonl") == before
 
 
+def test_the_experiment_can_take_a_part_of_the_test_problems(run, data, tmp_path):
+    out = shutil.copytree(data / "out", tmp_path / "out")
+    flags = [f"--mptp={data}", f"--out={out}", "--seconds", "20", "--every=2", *as_flags(SMALL)]
+    assert cli.run(experiment.Options, experiment.run, "script", flags) == 0
+    assert json.loads((out / "e/test/summary.json").read_text())["problems"] == 1
+
+
 def test_e_takes_the_proofs_of_a_vampire_run_that_an_earlier_command_finished(run, data, tmp_path):
     shutil.copytree(run, tmp_path / "vampire/premises")
     settings = gnn.Selection(timed=1, candidates=1)
