@@ -137,7 +137,7 @@ def export(
     """
     with _new_folder(Path(folder)) as partial:
         hosts.on_leader(lambda: write_description(partial, config, tokenizer, dtype))
-        tensors.save(partial, config, lora.merged(params, dtype), jnp.dtype(dtype))
+        tensors.save(partial, config, lora.merging(params, dtype), jnp.dtype(dtype))
 
 
 def export_adapters(

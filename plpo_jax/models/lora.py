@@ -88,9 +88,14 @@ def merged(params: Params, dtype: Any) -> Params:
     For bfloat16 each sum is rounded up or down at random, with the chances that make its mean exact. The
     random numbers are always the same, so a weight changes only as its update does.
     """
+    return jax.tree.map(lambda x: x() if callable(x) else x, merging(params, dtype))
+
+
+def merging(params: Params, dtype: Any) -> Params:
+    """`merged`, but each changed matrix is a function that makes it, so that they need not all exist at once."""
     layers = dict(params["layers"])
     for number, (name, adapter) in enumerate(sorted(layers.pop(ATTACHED, {}).items())):
-        layers[name] = _merged(layers[name], adapter, number, jnp.dtype(dtype))
+        layers[name] = partial(_merged, layers[name], adapter, number, jnp.dtype(dtype))
     return params | {"layers": layers}
 
 

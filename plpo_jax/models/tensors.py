@@ -1,7 +1,8 @@
 """Weights from and to safetensors files, with at most one stacked weight or one file in host memory."""
 
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ from plpo_jax.models.weights import Params, Weight
 
 INDEX = "model.safetensors.index.json"
 SINGLE = "model.safetensors"
+
+Source = jax.Array | Callable[[], jax.Array]
+"""A weight to be written, or a function that makes it when its turn comes."""
 
 
 class TensorFiles:
@@ -64,15 +68,18 @@ class TensorFiles:
 
 
 def save(folder: Path, config: ModelConfig, params: Params, dtype: Any, file_bytes: int = 4 << 30) -> None:
-    """Every host must call this. Files are cut between weights, once they reach `file_bytes`."""
-    files: list[list[tuple[Weight, jax.Array]]] = []
+    """Every host must call this. Files are cut between weights, once they reach `file_bytes`.
+
+    The leaves of `params` are `Source`s. Each is made and narrowed on its devices, which hold one such copy at a time.
+    """
+    files: list[list[tuple[Weight, Source]]] = []
     size = file_bytes
     for weight, array in zip(jax.tree.leaves(weights.describe(config)), jax.tree.leaves(params), strict=True):
         if size >= file_bytes:
             files.append([])
             size = 0
         files[-1].append((weight, array))
-        size += array.size * np.dtype(dtype).itemsize
+        size += math.prod(weight.shape) * np.dtype(dtype).itemsize
 
     index: dict[str, str] = {}
     for number, contents in enumerate(files, 1):
@@ -94,7 +101,10 @@ def save_file_of(path: Path, described: Params, arrays: Params, dtype: Any) -> N
     hosts.on_leader(partial(save_file, tensors, path, metadata={"format": "pt"}))
 
 
-def _gathered(weight: Weight, array: jax.Array, dtype: Any) -> dict[str, np.ndarray]:
+def _gathered(weight: Weight, source: Source, dtype: Any) -> dict[str, np.ndarray]:
+    array = source() if callable(source) else source
+    if np.dtype(dtype).itemsize < array.dtype.itemsize:  # the narrower form is the one to move
+        array = array.astype(dtype)
     whole = np.asarray(multihost_utils.process_allgather(array, tiled=True), dtype, order="C")
     parts = whole if weight.axes[0] == "layers" else [whole]
     return {key: part for (key, _), part in zip(_stored(weight), parts, strict=True)}

@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -15,7 +16,7 @@ from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from plpo_jax.errors import UsageError
 from plpo_jax.models import config as configs
-from plpo_jax.models import hugging_face, sharding, tensors, weights
+from plpo_jax.models import hugging_face, lora, sharding, tensors, weights
 from plpo_jax.models.decoder import Decoder, rotation_at
 from plpo_jax.models.tokenizer import Tokenizer
 from tests import toy
@@ -198,6 +199,29 @@ def test_an_export_in_several_files_loads_in_transformers(tmp_path):
     assert len(list(tmp_path.glob("*.safetensors"))) > 1
     expected = Decoder(toy.CONFIG).apply({"params": toy.random_params()}, TOKENS)
     np.testing.assert_allclose(their_logits(tmp_path), expected, atol=1e-4)
+
+
+def test_an_export_is_narrowed_on_the_device_a_weight_at_a_time_to_numpys_bytes(tmp_path, monkeypatch):
+    params = jax.tree.map(np.array, toy.random_params())
+    # Two ties, a carry into the exponent, an overflow, two subnormal numbers and minus zero.
+    edges = [0x3F808000, 0x3F818000, 0x3FFFFFFF, 0x7F7FFFFF, 0x00018000, 0x807FFFFF, 0x80000000]
+    params["final_norm"].view(np.uint32)[: len(edges)] = edges
+    adapters = jax.tree.map(lambda x: x + 0.01, lora.initialise(toy.CONFIG, 2, 0))
+    carrying = lora.attach(jax.device_put(params), adapters, 1.0)
+    on_host = jax.tree.map(lambda x: np.array(x, jnp.bfloat16), lora.merged(carrying, "bfloat16"))
+    hugging_face.export(tmp_path / "host", toy.CONFIG, toy.tokenizer(), on_host, "bfloat16")
+    before, extra = jax.live_arrays(), []
+
+    def fetch(array, tiled):
+        new = [x for x in jax.live_arrays() if not any(x is old for old in before)]
+        extra.append([(x.dtype, x is array) for x in new])
+        return np.array(array.tolist(), array.dtype)  # on a CPU, `asarray` would keep the device's array
+
+    monkeypatch.setattr(tensors.multihost_utils, "process_allgather", fetch)
+    hugging_face.export(tmp_path / "device", toy.CONFIG, toy.tokenizer(), carrying, "bfloat16")
+    assert extra == [[(jnp.bfloat16, True)]] * len(jax.tree.leaves(params))
+    host, device = ((tmp_path / name / tensors.SINGLE).read_bytes() for name in ("host", "device"))
+    assert host == device
 
 
 @pytest.mark.parametrize("dropped", [["rope_parameters"], ["rope_theta", "rope_scaling"]])
