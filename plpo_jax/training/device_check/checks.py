@@ -51,13 +51,13 @@ class Skipped(Exception):
 
 
 def blockwise_attention(rig: Rig) -> Findings:
-    """The attention of a row that no kernel takes, forward and backward, in bfloat16."""
+    """Attention without a kernel, forward and backward, in bfloat16."""
     attend = partial(attention.attend, block=rig.steps().policy.decoder.block)
     yield from _attention(rig, attend, 1, rig.size.row, rig.config.head_dim)
 
 
 def fused_attention(rig: Rig) -> Findings:
-    """The device's kernel, forward and backward: on the usual row, on several short ones, and on its longest."""
+    """The device's kernel, forward and backward: on the usual row, on short ones, and on long ones in pieces."""
     device = rig.one_device.devices.flat[0]
     for rows, length, head_dim in ((1, rig.size.row, rig.config.head_dim), *rig.size.kernel_rows):
         kernel = fused.choose(device, jnp.bfloat16, head_dim)
@@ -154,7 +154,7 @@ def checkpoint(rig: Rig) -> Findings:
 
 
 def long_rows(rig: Rig) -> Findings:
-    """The learner on a row that is too long for a kernel: a prompt, a long response and a short one."""
+    """The learner on a row that a kernel takes in pieces: a prompt, a long response and a short one."""
     rng, row = np.random.default_rng(3), rig.size.long_row
     prompt, long, short = (
         tuple(rng.integers(rig.plain.vocabulary, size=count).tolist())

@@ -57,7 +57,7 @@ SIZES = {
         config=_qwen2(layers=2, vocab=32_768, embed=1536, mlp=8960, heads=12, head_dim=128),
         row=4096,
         long_row=24_576,
-        kernel_rows=((4, 384, 64), (1, 16_384, 128)),
+        kernel_rows=((4, 384, 64), (2, 5000, 64), (1, 24_576, 128)),
         prompt=512,
         response=256,
         group=8,
