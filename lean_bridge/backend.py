@@ -25,8 +25,11 @@ class Backend(Protocol):
     def load_problem(self, problem: Problem) -> Verdict:
         """Makes this the current problem. The verdict is `proved` if it elaborates."""
 
-    def judge(self, code: str, seconds: float) -> Verdict:
-        """Whether the code, which follows the header, proves the current problem."""
+    def judge(self, code: str, seconds: float, *, all_errors: bool = True) -> Verdict:
+        """Whether the code, which follows the header, proves the current problem.
+
+        Without `all_errors`, it may stop at the first, and share work with the problem's earlier responses.
+        """
 
 
 def ask_json(server: Server, request: dict[str, Any], seconds: float) -> dict[str, Any]:

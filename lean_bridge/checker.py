@@ -34,14 +34,14 @@ class Checker:
     files: OpenFiles | None = None
     """The processes for places in files. Without them, only problems with a header can be judged."""
 
-    def verify(self, problem: Problem, response: str) -> Verdict:
-        """Whether the response's answer proves the problem."""
+    def verify(self, problem: Problem, response: str, *, all_errors: bool = True) -> Verdict:
+        """Whether the response's answer proves the problem. Without `all_errors`, Lean stops at the first."""
         block = find_code(_defused(response, problem))
         if block is None:
             return rejection(Reason.NO_CODE, "The response has no block of Lean code.")
-        return self.verify_code(_stated(problem), block.code)
+        return self.verify_code(_stated(problem), block.code, all_errors=all_errors)
 
-    def verify_code(self, problem: Problem, code: str) -> Verdict:
+    def verify_code(self, problem: Problem, code: str, *, all_errors: bool = True) -> Verdict:
         """As `verify`, for Lean code that stands in no block.
 
         If the problem's statement is empty, the code is judged as a whole file: each of its declarations, and each
@@ -51,7 +51,8 @@ class Checker:
             limits = f"{policy.MAX_CODE:,} characters or {policy.MAX_COMMANDS:,} commands"
             return rejection(Reason.FLOOD, f"The code has more than {limits}.")
         code = without_header(code, problem.header)
-        return _with_tactics(self._judge(problem, code, self.settings.proof_seconds), code)
+        verdict = self._judge(problem, code, self.settings.proof_seconds, all_errors=all_errors)
+        return _with_tactics(verdict, code) if all_errors else verdict
 
     def check_problem(self, problem: Problem) -> Verdict:
         """`proved` if the header and the statement elaborate, and `bad_problem` if not."""
@@ -66,16 +67,18 @@ class Checker:
         judge, response = partial(self._judge, problem), _defused(response, problem)
         return repair(problem, response, judge=judge, tactics=tactics, settings=self.settings, seed=seed)
 
-    def _run(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
+    def _run(self, problem: Problem, code: str | None, seconds: float, *, all_errors: bool = True) -> Verdict:
         if problem.place is None:
-            return self.supervisor.judge(problem, code, seconds)
+            return self.supervisor.judge(problem, code, seconds, all_errors=all_errors)
         if self.files is None:
             raise BadInput(f"{problem.id} is a place in a file, and this checker was given no `files`.")
-        return self.files.judge(problem, code, seconds)
+        return self.files.judge(problem, code, seconds, all_errors=all_errors)
 
-    def _judge(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
-        key = (problem.header, problem.statement, str(problem.place), code)
-        verdict = self.caches.verdicts.get(key) or self._run(problem, code, seconds)
+    def _judge(
+        self, problem: Problem, code: str | None, seconds: float, *, all_errors: bool = True
+    ) -> Verdict:
+        key = (problem.header, problem.statement, str(problem.place), code, str(all_errors))
+        verdict = self.caches.verdicts.get(key) or self._run(problem, code, seconds, all_errors=all_errors)
         if verdict.repeatable:
             self.caches.verdicts.put(key, verdict)
         return verdict

@@ -79,12 +79,15 @@ class LeanPool:
         identity = self._checkers.identity()
         return {"lean_version": identity.version, "lean_backend": identity.backend}
 
-    def verify(self, problem: Problem, response: str) -> Verdict:
+    def verify(self, problem: Problem, response: str, *, all_errors: bool = True) -> Verdict:
         """Whether the response's last Lean block proves the problem's statement.
 
         Args:
             problem: The trusted header and statement.
             response: A model's text. Its fenced block of Lean holds the whole theorem, and any helpers.
+            all_errors: False is faster, for when only the reward is wanted. Lean elaborates once what this response
+                shares with the problem's last few, stops at the first error, and gives only that error's first
+                line. The same proofs pass, and a failure's reason is that of its first fault.
 
         Returns:
             The verdict, with its reason and Lean's messages.
@@ -93,7 +96,7 @@ class LeanPool:
             BadInput: The header imports a module that this Lean does not have.
             LeanFailure: Lean itself failed, or the pool was closed. This says nothing about the proof.
         """
-        return self._checkers.call(Checker.verify, problem, response)
+        return self._checkers.call(partial(Checker.verify, all_errors=all_errors), problem, response)
 
     def verify_all(self, pairs: Iterable[tuple[Problem, str]]) -> list[Verdict]:
         """As `verify`, on all workers at once. Problems with the same imports are judged together.

@@ -47,13 +47,15 @@ class Supervisor:
         self._retire_at_gb: float | None = None
         self._interrupted = False
 
-    def judge(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
+    def judge(
+        self, problem: Problem, code: str | None, seconds: float, *, all_errors: bool = True
+    ) -> Verdict:
         """The verdict on the code or, without code, on the problem alone."""
         stops: list[Stopped] = []
         while len(stops) < _MOST_ATTEMPTS and sum(not stop.from_outside for stop in stops) < 2:
             self._stop_if_unfit(problem, failed=bool(stops))
             try:
-                return self._attempt(problem, code, seconds)
+                return self._attempt(problem, code, seconds, all_errors=all_errors)
             except Stopped as stop:
                 if self.problem and stop.reason in (Reason.TIMEOUT, Reason.FLOOD):
                     self.stop()
@@ -81,10 +83,14 @@ class Supervisor:
         if backend := self._backend:
             backend.server.kill()
 
-    def _attempt(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
+    def _attempt(
+        self, problem: Problem, code: str | None, seconds: float, *, all_errors: bool = True
+    ) -> Verdict:
         backend = self._running()
         loaded = Verdict(True, Reason.PROVED) if problem == self.problem else self._load(backend, problem)
-        return backend.judge(code, seconds) if loaded.proved and code is not None else loaded
+        if code is None or not loaded.proved:
+            return loaded
+        return backend.judge(code, seconds, all_errors=all_errors)
 
     def _load(self, backend: Backend, problem: Problem) -> Verdict:
         self.problem, self.imports, self._imported = None, imports_of(problem), False

@@ -38,9 +38,9 @@ class Worker:
         fields = {"header": problem.header, "statement": problem.statement}
         return _with_advice(self._ask("problem", self._import_seconds, **fields))
 
-    def judge(self, code: str, seconds: float) -> Verdict:
+    def judge(self, code: str, seconds: float, *, all_errors: bool = True) -> Verdict:
         """Whether the code, which follows the header, proves the current problem."""
-        return self._ask("judge", seconds, code=code, milliseconds=None)
+        return self._ask("judge", seconds, code=code, allErrors=all_errors, milliseconds=None)
 
     def _ask(self, request: str, seconds: float, /, **fields: Any) -> Verdict:
         return self._exchange(request, seconds, **fields)[0]

@@ -125,9 +125,9 @@ class Document(Worker):
         self.load_imports()
         return self._ask("place", self._import_seconds, name=problem.place.name, statement=problem.statement)
 
-    def judge(self, code: str, seconds: float) -> Verdict:
+    def judge(self, code: str, seconds: float, *, all_errors: bool = True) -> Verdict:
         """Whether the code proves the current problem. The file stays open if time runs out."""
-        return self._limited("judge", seconds, code=code)[0]
+        return self._limited("judge", seconds, code=code, allErrors=all_errors)[0]
 
     def close(self) -> None:
         """Ends the process."""

@@ -38,11 +38,13 @@ class OpenFiles:
         self._warned: set[str] = set()
         self._changed, self._closed = threading.Condition(), False
 
-    def judge(self, problem: Problem, code: str | None, seconds: float) -> Verdict:
+    def judge(
+        self, problem: Problem, code: str | None, seconds: float, *, all_errors: bool = True
+    ) -> Verdict:
         """As `Supervisor.judge`."""
         try:
             with self.borrow(problem) as supervisor:
-                return supervisor.judge(problem, code, seconds)
+                return supervisor.judge(problem, code, seconds, all_errors=all_errors)
         except _Changed as change:
             if str(change) not in self._warned:
                 self._warned.add(str(change))

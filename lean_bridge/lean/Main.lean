@@ -1,6 +1,8 @@
 /- The whole worker: the verifier, and the requests about files and goals. These need Lean 4.32 or later. -/
 import Worker.Facts
+import Worker.Loops
 import Worker.Serve
+import Worker.Sharing
 import Worker.Steps
 import Worker.Survey
 open Lean Elab Worker
@@ -106,7 +108,7 @@ def serveSearch (held : Held) (session : Session) (request : SearchRequest) : Ch
 
 def main (args : List String) : IO Unit := do
   let held : Held := ⟨← IO.mkRef none, ← IO.mkRef {}, ← IO.mkRef none⟩
-  Worker.run args fun session json =>
+  Worker.run args (forReward := forReward (← IO.mkRef none)) fun session json =>
     match (fromJson? json : Except String SearchRequest) with
     | .ok request => serveSearch held session request
     | .error _ => do serveFile held session (← IO.ofExcept (fromJson? json))

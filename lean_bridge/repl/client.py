@@ -123,8 +123,8 @@ class Repl:
         self._current = self._problems[key]
         return Verdict(True, Reason.PROVED)
 
-    def judge(self, code: str, seconds: float) -> Verdict:
-        """Whether the code, which follows the header, proves the current problem."""
+    def judge(self, code: str, seconds: float, *, all_errors: bool = True) -> Verdict:
+        """Whether the code, which follows the header, proves the current problem. It always has all errors."""
         assert self._current is not None
         code = _without(code, [own for own in self._current.attributes if refusal(own)])
         if refused := refusal(code):

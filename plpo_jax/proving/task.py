@@ -36,6 +36,8 @@ class LeanTask(Task):
         rewards: What a proof and a well-formed response earn.
         fits: Whether a prompt is within the limit, which Lean's feedback is cut to.
         turns: The most attempts in an episode. Each after the first has seen Lean's errors on the one before.
+        all_errors: Whether a score notes all of Lean's errors. Otherwise it has the first line of the first, which
+            is faster and gives the same reward. Episodes, and a subclass that reviews its scores, always get all.
     """
 
     def __init__(
@@ -48,8 +50,10 @@ class LeanTask(Task):
         rewards: Rewards | None = None,
         fits: Callable[[Prompt], bool] = lambda _: True,
         turns: int = 1,
+        all_errors: bool = False,
     ) -> None:
         self.turns = turns
+        self._all_errors = all_errors or turns > 1 or type(self).review is not Task.review
         self.pool, self.format, self.fits, self.concurrency = pool, form, fits, min(pool.size, GROUPS)
         self._problems, self._rule, self._rewards = problems, repair, rewards or Rewards()
 
@@ -72,7 +76,7 @@ class LeanTask(Task):
         (score,) = self.score(prompt, [response])
         if score.solved:
             return None
-        messages, ending = [Message(**m) for m in score.notes["messages"]], self.format.reopening(prompt.data)
+        messages, ending = self._messages(prompt.data, response, score), self.format.reopening(prompt.data)
         return feedback.correction(messages, ending, lambda text: self.fits(prompt.after(response, text)))
 
     def repair(
@@ -98,7 +102,7 @@ class LeanTask(Task):
     def revise(self, prompt: Prompt, response: Response, score: Score) -> Prompt | None:
         """The failed code and Lean's errors, before the problem's own prompt."""
         block = find_code(self.format.judged(prompt.data, response) or "")
-        messages = [Message(**message) for message in score.notes["messages"]]
+        messages = self._messages(prompt.data, response, score)
         return feedback.revision(self.format, prompt.data, block.code, messages, self.fits) if block else None
 
     def report(self, prompts: Sequence[Prompt], rows: Sequence[Row], out: Path | None) -> Row:
@@ -119,6 +123,13 @@ class LeanTask(Task):
         with ThreadPoolExecutor(-(-self.pool.size // GROUPS)) as threads:
             return dict(zip(jobs, threads.map(operator.call, jobs.values()), strict=True))
 
+    def _messages(self, problem: Problem, response: Response, score: Score) -> Sequence[Message]:
+        """All of Lean's, even if the score has only the first error."""
+        answer = None if self._all_errors else self.format.judged(problem, response)
+        if answer is None:
+            return [Message(**message) for message in score.notes["messages"]]
+        return self.pool.verify(problem, answer).messages
+
     def _reward(self, text: str, *, proved: bool) -> float:
         rewards = self._rewards
         return rewards.accuracy_reward * proved + rewards.template_reward * self.format.has_reasoning(text)
@@ -127,7 +138,7 @@ class LeanTask(Task):
         answer, proved = self.format.judged(problem, response), False
         notes: dict[str, Any] = {"reason": "truncated", "messages": []}
         if answer is not None:
-            verdict = self.pool.verify(problem, answer)
+            verdict = self.pool.verify(problem, answer, all_errors=self._all_errors)
             if verdict.reason == Reason.BAD_PROBLEM:  # it elaborated a moment ago, on another worker
                 raise BadPrompt("; ".join(error.text for error in verdict.errors[:1]))
             proved, block = verdict.proved, find_code(answer)

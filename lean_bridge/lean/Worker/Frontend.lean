@@ -155,6 +155,8 @@ structure Site where
   strip : Syntax → Syntax := id
   /-- Applied after it. -/
   surround : Syntax → Syntax := id
+  /-- Elaborates the result. -/
+  run : Syntax → Command.CommandElabM Unit := (Command.elabCommandTopLevel ·)
   /-- Whether no `example` can be what the problem asks for. -/
   dropsExamples : Bool := false
   /-- Whether a declaration of this name would be a copy of the header's. -/
@@ -236,16 +238,16 @@ def runCommand (input : Parser.InputContext) (trust : Trust) (stx : Syntax) (sta
   let guarded (command : Syntax) : CheckM Syntax := do
     requireGuard input (← inCommand input stx state (guardCommand policy command)).1
     return nameExamples command
-  let elaborated (surround : Syntax → Syntax) (command : Syntax) : Command.CommandElabM Unit :=
-    Command.elabCommandTopLevel (surround (capHeartbeats policy.heartbeats command))
+  let elaborated (site : Site) (command : Syntax) : Command.CommandElabM Unit :=
+    site.run (site.surround (capHeartbeats policy.heartbeats command))
   let run (action : Command.CommandElabM Unit) : CheckM Command.State := do
     let (_, after) ← inCommand input stx state action
     record after.messages
     return settled after
   match trust with
   -- A header's tests of an open definition could only fail.
-  | .header => if policy.fillDefinitions && isQuery stx then return state else run (elaborated id stx)
-  | .statement => run (elaborated id (← guarded (stripLike stx stx)))
+  | .header => if policy.fillDefinitions && isQuery stx then return state else run (elaborated {} stx)
+  | .statement => run (elaborated {} (← guarded (stripLike stx stx)))
   | .response known site =>
     let scope := state.scopes.head!
     let command := withoutUniverses scope.levelNames (site.strip stx)
@@ -255,7 +257,7 @@ def runCommand (input : Parser.InputContext) (trust : Trust) (stx : Syntax) (sta
     let fault? (env : Environment) : Option String := (newConstants state.env env).findSome? fun info =>
       if info.value?.any known.contains then none else definitionFault? policy input.fileMap.source info
     let command ← guarded command
-    let action := elaborated site.surround command
+    let action := elaborated site command
     let after ← run (if holdsDefinition command then watching fault? action else action)
     if let some text := fault? after.env then reject "forbidden" text (input.fileMap.toPosition (stx.getPos?.getD 0))
     site.resume (newConstants state.env after.env) after

@@ -24,6 +24,10 @@ structure Problem where
   inPlace : Bool := false
   /-- The other declarations of its `mutual` block, which are the file's and may hold `sorry`. -/
   siblings : Array Name := #[]
+  /-- Elaborates a response's command, in the attempt with the kernel or in that without it. -/
+  run : (kernel : Bool) → Syntax → Command.CommandElabM Unit := fun _ command => Command.elabCommandTopLevel command
+  /-- Whether to leave out the commands after one with an error. -/
+  stopsEarly : Bool := false
 
 /-- Rewrites `e` to mention only the header's constants and its `holes`, so that no other name which a response can
 declare has a say in it. Definitions (`demo.match_1`, for one) are unfolded, and proofs reduced to what they prove. -/
@@ -150,7 +154,10 @@ def elaborate (problem : Problem) (code : String) (kernel : Bool) : CheckM Candi
   let header := problem.header
   let state := if kernel then header.base else withOptions header.base withoutKernel
   let site := { problem.site with
-    dropsExamples := problem.name.isSome, resume := header.resume
+    dropsExamples := problem.name.isSome, run := problem.run kernel
+    resume := fun added state => do
+      if problem.stopsEarly then rejectErrors
+      header.resume added state
     isTaken := fun name => problem.meaning.isSome && header.declares name }
   let (base, env) := (state.env, (← runText code (.response problem.binderTactics site) state).env)
   let added := newConstants base env

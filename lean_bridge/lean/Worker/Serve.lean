@@ -10,8 +10,8 @@ inductive Request where
   | imports (header : String)
   /-- Make this the current problem. -/
   | problem (header statement : String)
-  /-- Judge a proof of the current problem. -/
-  | judge (code : String) (milliseconds : Option Nat)
+  /-- Judge a proof of the current problem. Without `allErrors`, the reply may end at the first. -/
+  | judge (code : String) (allErrors : Bool) (milliseconds : Option Nat)
   deriving FromJson
 
 /-- Keeps the entries used most recently, in two generations. -/
@@ -60,7 +60,7 @@ def required (ref : IO.Ref (Option α)) (what : String) : CheckM α := do
   let some value ← ref.get | throwThe IO.Error (.userError s!"no {what}")
   return value
 
-def serve (session : Session) : Request → CheckM Unit
+def serve (session : Session) (forReward : Problem → IO Problem) : Request → CheckM Unit
   | .imports header => discard (loadImports session header)
   | .problem header statement => do
     session.current.set none
@@ -68,7 +68,10 @@ def serve (session : Session) : Request → CheckM Unit
       loadProblem (← loadHeader session header) statement
     set (#[] : Array Message)
     session.current.set problem
-  | .judge code limit => do limit.elim id within (judge (← required session.current "current problem") code)
+  | .judge code allErrors limit => do
+    let problem ← required session.current "current problem"
+    let problem ← if allErrors then pure problem else forReward problem
+    limit.elim id within (judge problem code)
 
 def reply (policy : Policy) (outcome : Except Rejection Json) (messages : Array Message) : IO Json := do
   let rejection : Rejection := match outcome with
@@ -85,8 +88,10 @@ def reply (policy : Policy) (outcome : Except Rejection Json) (messages : Array 
     shown := shown.push (messageJson .error rejection.pos rejection.pos rejection.text)
   return json% { reason: $(rejection.reason), messages: $shown, value: $(outcome.toOption) }
 
-/-- Serves until the input ends. `other` gets the requests that are not about verdicts. -/
-def run (args : List String) (other : Session → Json → CheckM Json) : IO Unit := do
+/-- Serves until the input ends. `other` gets the requests that are not about verdicts. `forReward` may make a problem
+cheaper to judge where later errors are not wanted. -/
+def run (args : List String) (other : Session → Json → CheckM Json) (forReward : Problem → IO Problem := pure) :
+    IO Unit := do
   let policy : Policy ← IO.ofExcept (Json.parse (args.headD "") >>= fromJson?)
   initSearchPath (← findSysroot)
   let session : Session := ⟨← IO.mkRef {}, ← IO.mkRef {}, ← IO.mkRef {}, ← IO.mkRef none⟩
@@ -97,7 +102,7 @@ def run (args : List String) (other : Session → Json → CheckM Json) : IO Uni
     if line.isEmpty then break
     let json ← IO.ofExcept (Json.parse line)
     let answer : CheckM Json := match (fromJson? json : Except String Request) with
-      | .ok request => do serve session request; return Json.null
+      | .ok request => do serve session forReward request; return Json.null
       | .error _ => other session json
     let (outcome, messages) ← (answer { toPolicy := policy }).run.run #[]
     replies.putStrLn (← reply policy outcome messages).compress

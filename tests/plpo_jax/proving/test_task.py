@@ -137,6 +137,28 @@ def test_a_group_with_a_success_is_repaired_only_by_direct_replacement(pool):
 
 
 def test_a_worker_that_cannot_load_a_checked_problem_gives_no_reward(pool, monkeypatch):
-    monkeypatch.setattr(pool, "verify", lambda *_: rejection(Reason.BAD_PROBLEM, "Lean ran out of memory."))
+    monkeypatch.setattr(pool, "verify", lambda *_, **__: rejection(Reason.BAD_PROBLEM, "Lean ran out of memory."))
     with pytest.raises(BadPrompt, match="out of memory"):
         scored(pool, [written("completion", GOOD)])
+
+
+def test_a_score_has_only_the_first_error_unless_more_are_wanted(pool):
+    class Reviewing(LeanTask):
+        def review(self, prompt, responses, scores):
+            pass
+
+    def judged(kind=LeanTask, **options):
+        task = kind([PROBLEM], pool, form("completion"), **options)
+        (score,) = task.score(task.prompts()[0], [response])
+        return task, score, [message["text"] for message in score.notes["messages"]]
+
+    response = Response(written("completion", "\n  have : a = b := by skip\n  exact missing"))
+    task, score, texts = judged()
+    assert texts == ["unsolved goals"]
+    prompt = task.prompts()[0]
+    for feedback in (task.revise(prompt, response, score).text, task.reply(prompt, response, 0)):
+        assert "⊢ a = b" in feedback
+        assert "Unknown identifier `missing`" in feedback
+    for *_, texts in (judged(all_errors=True), judged(turns=2), judged(Reviewing)):
+        assert len(texts) == 2
+        assert texts[0].endswith("⊢ a = b")
