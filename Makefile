@@ -48,7 +48,7 @@ test-wheel: .venv/.installed eprover
 test-vllm: setup .venv/.test-tools .venv-vllm/.installed
 	PYTHONDONTWRITEBYTECODE= PLPO_TEST_VLLM=.venv-vllm/bin/python $(BIN)/pytest tests/plpo_jax/cli/test_vllm.py
 
-bench: setup eprover .venv-torch/.installed .venv-tunix/.installed .venv-vllm/.installed
+bench: setup eprover .venv-torch/.installed .venv-tunix/.installed .venv-vllm/.trl
 	$(BIN)/python -m experiments.benchmarks.speed $(FLAGS)
 
 bench-gpu: .venv/.installed .venv-torch/.installed
@@ -79,6 +79,10 @@ lint: .venv/.test-tools
 	touch $@
 
 # The benchmark's other peers.
+.venv-vllm/.trl: .venv-vllm/.installed
+	.venv-vllm/bin/pip install --quiet --no-compile trl==1.20.0
+	touch $@
+
 .venv-torch/.installed:
 	$(PYTHON) -m venv .venv-torch
 	.venv-torch/bin/pip install --quiet torch==2.13.0 transformers==5.27.1 trl==1.20.0 torch-geometric==2.8.1

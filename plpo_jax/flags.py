@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeVar, Union
 import yaml
 
 from plpo_base import BadInput, local, require
+from plpo_jax.settings import Auto
 
 T = TypeVar("T")
 
@@ -178,6 +179,8 @@ def _fill(group: Any, default: Any, values: Mapping[str, Any]) -> Any:
 
 def _as(kind: Any, value: Any) -> Any:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if isinstance(value, Auto):
+        return value
     if origin in (Union, types.UnionType):
         return None if value is None and type(None) in parts else _as(parts[0], value)
     if origin is Literal and value in parts and not isinstance(value, bool):

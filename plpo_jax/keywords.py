@@ -34,6 +34,7 @@ class _Model(TypedDict, total=False):
     fused_attention: bool
     micro_batch_tokens: int
     sample_batch: int
+    lockstep: bool
     distributed: bool
 
 

@@ -26,6 +26,13 @@ def added(default: Any, *, older: Any) -> Any:
     return field(default=default, metadata={"older": older})
 
 
+class Auto(int):
+    """The default of a setting that `runs.tuning` chooses. Code that makes no choice gets this number."""
+
+    def __repr__(self) -> str:
+        return "auto"
+
+
 class Numbers:
     """Refuses negative and non-finite numbers, and zero in the fields that `_positive` names."""
 
@@ -131,15 +138,17 @@ class Devices(Numbers):
     replicas: int = placement(1)
     """Whole copies of the weights. Within a copy they are sharded (FSDP)."""
     dtype: Literal["auto", "float32", "bfloat16"] = placement("auto")
-    """Precision of the arithmetic. auto: float32 on a CPU, else bfloat16."""
-    remat: bool = placement(True)
-    """Recompute each layer in the backward pass, to save memory."""
+    """Precision of the arithmetic. auto: bfloat16, but float32 on a CPU that would gain nothing from it."""
+    remat: bool = placement(Auto(True))
+    """Recompute each layer in the backward pass, to save memory. auto: only if memory needs it."""
     fused_attention: bool = placement(True)
     """Use cuDNN's attention on a GPU and Splash on a TPU, where they apply."""
-    micro_batch_tokens: int = placement(512)
-    """Tokens per device in one pass of the learner; raised to fit the longest prompt and response."""
-    sample_batch: int = placement(128)
-    """Responses per device that are decoded together; raised to fit one group."""
+    micro_batch_tokens: int = placement(Auto(512))
+    """The most tokens per device in one pass of the learner; raised to fit the longest prompt and response."""
+    sample_batch: int = placement(Auto(128))
+    """Responses per device that are decoded together; raised to fit one group. auto: as many as fit."""
+    lockstep: bool = placement(False)
+    """Sample in fixed batches, one token a row, with no planning on the host. The samples are the same."""
     distributed: bool = placement(False)
     """Join the other hosts through jax.distributed."""
 

@@ -65,6 +65,11 @@ def swap_caches(real, progress, size):
     return kept._replace(rows=kept.rows._replace(caches=caches))
 
 
+def swap_pages(real, *args):
+    x, pools = real(*args)
+    return x, jax.tree.map(lambda held: jax.device_put(np.roll(held, 1, 2), held.sharding), pools)
+
+
 def cooler(real, params, *rest):
     return real(params | {"final_norm": 1.5 * params["final_norm"]}, *rest)
 
@@ -89,7 +94,8 @@ def faults(rig):
         ),
         "samples see each other": ("bfloat16", in_rows(until=lambda x: np.full_like(x, x.shape[1]))),
         "a denominator 1% off": ("float32", around(losses, "denominator", lambda f, *a: 1.01 * f(*a))),
-        "retiring swaps caches": ("sampler", around(sampler, "retire", swap_caches)),
+        "retiring swaps caches": ("lockstep", around(sampler, "retire", swap_caches)),
+        "pages move": ("sampler", around(sampler.programs, "layers", swap_pages)),
         "another temperature": ("sampler", around(sampler, "sample", cooler)),
         "the update is lost": ("lora", around(lora, "attach", without_update)),
         "a device's row is lost": (

@@ -58,7 +58,7 @@ def make_learner(model: Model, samples: Sequence[Sample], rank: int, dtype: Any)
 def forced_sampler(policy: Policy, samples: Sequence[Sample]) -> Callable[[Params], float]:
     """The mean log-prob that the sampler's own programs give the responses, when made to draw them."""
     responses, seen, draw = jnp.array([sample.response for sample in samples]), list[Any](), decoding._draw
-    sampler = JaxSampler(policy, (-1,), group_size=1, batch=len(samples), most=len(samples))
+    sampler = JaxSampler(policy, (-1,), group_size=1, batch=len(samples), most=len(samples), lockstep=True)
 
     def forced(logits: jax.Array, *others: Any) -> decoding.Progress:
         wanted = jax.nn.one_hot(

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ class Options(Configurable):
     """A Hugging Face name, a folder with a config.json, or a built-in shape: qwen2.5-1.5b or qwen3-8b."""
     device_count: int = 1
     """Accelerators to plan for. If this machine has fewer, its CPU stands in for them."""
+    memory_gb: float = 60.0
+    """What JAX may use of each, which decides the settings that are auto. By default that is 75% of a GPU."""
     training: TrainSettings = TrainSettings()
 
     def presets(self) -> dict[str, Any]:
@@ -39,9 +41,11 @@ def run(options: Options) -> None:
 
     from plpo_jax.models import hugging_face, sharding
     from plpo_jax.training.dry_run import estimate
+    from plpo_jax.training.train import tuned
 
     count, given = options.device_count, options.training.devices
     require(count > 0, f"--device-count must be greater than 0, not {count}")
+    require(0.001 <= options.memory_gb < 1e6, f"--memory-gb must be a size in GB, not {options.memory_gb}")
     shapes = {path.name: path for path in SHAPES.iterdir()}
     config = hugging_face.read_config(
         shapes.get(options.model) or hugging_face.locate(options.model, config_only=True)
@@ -50,8 +54,8 @@ def run(options: Options) -> None:
     jax.config.update("jax_num_cpu_devices", count)
     found = (jax.devices() if jax.device_count() >= count else jax.devices("cpu"))[:count]
     mesh = sharding.make_mesh(replicas=given.replicas, tensor_parallel=given.tensor_parallel, devices=found)
-    devices = replace(given, dtype="bfloat16") if given.dtype == "auto" else given  # as on an accelerator
-    stages = estimate(config, replace(options.training, devices=devices), mesh)
+    settings, _ = tuned(config, options.training, mesh=mesh, memory=int(options.memory_gb * 1e9))
+    stages = estimate(config, settings, mesh)
 
     numbers = (Column(name, justify="right") for name in ("Resident", "Held", "Working", "Total"))
     table = Table("GB on each device", *numbers, box=None)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from plpo_jax.models.weights import Params
 from plpo_jax.rollout.generators import Generations, Generator
 from plpo_jax.rollout.models import ModelGenerator
 from plpo_jax.rollout.vllm.sampler import Vllm, VllmSampler
-from plpo_jax.runs import folder, identity, jobs, records
+from plpo_jax.runs import folder, identity, jobs, records, tuning
 from plpo_jax.settings import EvalSettings
 from plpo_jax.task import Prompt, Task
 
@@ -50,10 +51,12 @@ def evaluate(
     """
     prompts, attempts, path = task.prompts(), settings.attempts, local(out) if out else None
     require(len(prompts), "the task has no prompts")
-    generator = model
+    generator, chosen = model, dict[str, Any]()
     if not isinstance(generator, Generator):
         stored = stored_limits or bool(path and (path / folder.MANIFEST).exists())
-        sizes = attempts, settings.limits, settings.devices
+        work = tuning.Work(generator.config, settings.limits, group_size=attempts.samples)
+        devices, chosen = tuning.choose(work, settings.devices, path)
+        sizes = attempts, settings.limits, devices
         generator = ModelGenerator.of(
             generator, *sizes, problems=len(prompts), turns=task.turns, stored_limits=stored
         )
@@ -66,7 +69,8 @@ def evaluate(
 
     with ExitStack() as stack:
         if path:
-            stack.enter_context(folder.claim(path, "eval", description or _describe(model, task, settings)))
+            description = (description or _describe(model, task, settings)).noting(**chosen)
+            stack.enter_context(folder.claim(path, "eval", description))
             stack.enter_context(generator.keeping(path))
         if vllm and isinstance(generator, ModelGenerator) and generator.steps:
             place = path / "vllm" if path else Path(stack.enter_context(TemporaryDirectory()))

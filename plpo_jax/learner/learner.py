@@ -163,5 +163,5 @@ def _unpack(samples: Sequence[Sample], order: list[int], padded: Any) -> dict[in
 
 
 def _batches(steps: Steps, samples: Sequence[Sample]) -> Iterator[tuple[list[int], MicroBatch]]:
-    for order, batch in packing.pack(samples, steps.shape):
+    for order, batch in packing.pack(samples, steps.shape, steps.shorter):
         yield order, sharding.place(batch, steps.batch_layout)

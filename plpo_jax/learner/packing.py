@@ -1,4 +1,4 @@
-"""Samples -> micro-batches of one fixed shape. A row is a prefix tree, so it holds what its samples share once.
+"""Samples -> micro-batches of a few fixed shapes. A row is a prefix tree, so it holds what its samples share once.
 
 That is a group's prompt, the start that two responses have in common, and the whole of two identical ones.
 
@@ -62,7 +62,7 @@ class Sample:
 
 
 class Shape(NamedTuple):
-    """The one shape that every micro-batch has."""
+    """The largest shape of a micro-batch."""
 
     rows: int
     length: int
@@ -115,16 +115,26 @@ class _Row:
     """Tokens that the last member shares with the sample being placed."""
 
 
-def pack(samples: Sequence[Sample], shape: Shape) -> Iterator[tuple[list[int], MicroBatch]]:
-    """Micro-batches, each with the indices of its samples in the order of its unpacked arrays."""
+def pack(
+    samples: Sequence[Sample], shape: Shape, shorter: Sequence[int] = ()
+) -> Iterator[tuple[list[int], MicroBatch]]:
+    """Micro-batches, each with the indices of its samples in the order of its unpacked arrays.
+
+    Each has the least of the `shorter` lengths that holds its rows, or else that of the shape.
+    """
+
+    def build(batch: list[_Row]) -> tuple[list[int], MicroBatch]:
+        length = min(n for n in (*shorter, shape.length) if n >= max(row.tokens for row in batch))
+        return _build(samples, batch, shape._replace(length=length))
+
     batch: list[_Row] = []
     for row in _fill_rows(samples, shape):
         if len(batch) == shape.rows or sum(len(other.members) for other in (*batch, row)) > shape.samples:
-            yield _build(samples, batch, shape)
+            yield build(batch)
             batch = []
         batch.append(row)
     if batch:
-        yield _build(samples, batch, shape)
+        yield build(batch)
 
 
 def empty(shape: Shape) -> MicroBatch:

@@ -20,6 +20,8 @@ from plpo_jax.models.weights import Params
 from plpo_jax.settings import Optimiser
 
 Statistics = dict[str, Any]
+SHORTEST_ROW = 512
+"""A shorter one saves too little to be worth its compilation."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Steps:
         config, mesh = policy.decoder.config, policy.mesh
         self.policy = replace(policy, decoder=policy.decoder.clone(lora_scale=settings.lora_scale))
         self.loss, self.settings, self.shape = loss, settings, _shape(policy, tokens, samples, turns)
+        self.shorter = _shorter(self.shape.length, policy.decoder.block)
+        """Lengths for rows that are not full. Each is compiled when it is first needed."""
         self.described = (
             lora.describe(config, settings.lora_rank) if settings.lora_rank else weights.describe(config)
         )
@@ -142,6 +146,11 @@ def _shape(policy: Policy, tokens: int, samples: int, turns: int) -> packing.Sha
     longest = limits.max_prompt_tokens + limits.max_response_tokens
     length, time = -(-max(tokens, longest) // block) * block, min(turns * limits.max_response_tokens, longest)
     return packing.Shape(sharding.shards(policy.mesh, "batch"), length, samples, time)
+
+
+def _shorter(length: int, block: int) -> list[int]:
+    lengths = {-(-length * eighths // (8 * block)) * block for eighths in (2, 3, 4, 5, 6, 7)}
+    return sorted(n for n in lengths if SHORTEST_ROW <= n < length)
 
 
 def learning_rate(settings: Optimiser, step: Any) -> Array:

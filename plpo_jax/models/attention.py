@@ -35,6 +35,9 @@ def attend(
         x = jnp.pad(x, [(0, 0), (0, -length % block)] + [(0, 0)] * (x.ndim - 2))
         return x.reshape(batch, -1, block, *x.shape[2:]).swapaxes(0, 1)
 
+    q, k = lax.optimization_barrier(
+        (q, k)
+    )  # fused with the transposition, their rotation is many times slower
     queries = jnp.moveaxis(split(q), 2, 4).reshape(-1, batch, heads, group * block, width)
     out = _blockwise(queries, split(k).swapaxes(2, 3), split(v).swapaxes(2, 3), split(until))
     out = jnp.moveaxis(out.reshape(-1, batch, heads, group, block, width), 4, 2)
@@ -94,6 +97,7 @@ def _backward(saved: tuple[Array, ...], d_outs: Array) -> tuple[Array, Array, Ar
     def query_block(d_kv: tuple[Array, Array], i: Array) -> tuple[tuple[Array, Array], Array]:
         q, d_out = queries[i], d_outs[i]
         mean = row_sums(d_out.astype(jnp.float32) * outs[i])[..., None]
+        q_t, d_out_t = lax.optimization_barrier((q.mT, d_out.mT))
 
         def key_block(n: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             (d_q, d_k, d_v), j = carry, order[i, n]
@@ -102,8 +106,8 @@ def _backward(saved: tuple[Array, ...], d_outs: Array) -> tuple[Array, Array, Ar
             d_scores = (weights * (d_weights - mean) * q.shape[-1] ** -0.5).astype(q.dtype)
             return (
                 d_q + einsum32("bkrs,bksd->bkrd", d_scores, k[j]),
-                d_k.at[j].add(einsum32("bkrd,bkrs->bkds", q, d_scores)),
-                d_v.at[j].add(einsum32("bkrd,bkrs->bkds", d_out, weights.astype(v.dtype))),
+                d_k.at[j].add(einsum32("bkdr,bkrs->bkds", q_t, d_scores)),
+                d_v.at[j].add(einsum32("bkdr,bkrs->bkds", d_out_t, weights.astype(v.dtype))),
             )
 
         d_q, d_k, d_v = lax.fori_loop(0, count[i], key_block, (jnp.zeros_like(q, jnp.float32), *d_kv))

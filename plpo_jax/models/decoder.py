@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
@@ -38,7 +38,10 @@ class Decoder(nn.Module):
     mesh: Mesh | None = None
     lora_scale: float = 1.0
     kernel: fused.Kernel | None = None
-    """For attention, in the rows that it fits. Otherwise attention is blockwise."""
+    """For attention. Without one, attention is blockwise."""
+
+    wide: bool = False
+    """Only the products' operands have `dtype`, and the rest is float32. A CPU has no other bfloat16 arithmetic."""
 
     def setup(self) -> None:
         """Declares the weights outside the layers."""
@@ -61,7 +64,7 @@ class Decoder(nn.Module):
         """Final hidden states of packed rows, and every layer's keys and values."""
 
         def attend(q: Array, k: Array, v: Array, until: Array) -> tuple[Array, tuple[Array, Array]]:
-            if self.kernel and self.mesh and fused.fits(until.shape[1]):
+            if self.kernel and self.mesh:
                 return fused.attend(self.kernel, self.mesh, q, k, v, until), (k, v)
             return attention.attend(q, k, v, until, block=self.block), (k, v)
 
@@ -71,9 +74,15 @@ class Decoder(nn.Module):
             split_rngs={"params": True},
             in_axes=nn.broadcast,
             length=self.config.layers,
-        )(self.config, attend, self.mesh, self.lora_scale, name="layers")
-        x, keys_and_values = stack(self._embed(tokens), rotation_at(self.config, positions), until)
-        return self._finish(x), keys_and_values
+        )(self.config, attend, self.mesh, self.lora_scale, self.dtype, name="layers")
+        x = self._embed(tokens).astype(self.stream)
+        x, (keys, values) = stack(x, rotation_at(self.config, positions), until)
+        return self._finish(x), (keys.astype(self.dtype), values.astype(self.dtype))
+
+    @property
+    def stream(self) -> Any:
+        """The precision between products."""
+        return jnp.float32 if self.wide and not self.kernel else self.dtype
 
     def step(
         self,
@@ -95,7 +104,7 @@ class Decoder(nn.Module):
         return constrain(self.outer["embedding"][tokens].astype(self.dtype), self.mesh, "batch")
 
     def _finish(self, x: Array) -> Array:
-        return products.rms_norm(x, self.outer["final_norm"], self.config.norm_eps)
+        return products.rms_norm(x, self.outer["final_norm"], self.config.norm_eps).astype(self.dtype)
 
 
 class Layer(nn.Module):
@@ -105,6 +114,8 @@ class Layer(nn.Module):
     attend: Attend
     mesh: Mesh | None = None
     lora_scale: float = 1.0
+    dtype: Any = None
+    """Of the products' operands. None: that of the input."""
 
     def setup(self) -> None:
         """Declares the layer's weights."""
@@ -129,8 +140,10 @@ class Layer(nn.Module):
         return products.rms_norm(x, self.weights[name], self.config.norm_eps)
 
     def _linear(self, name: str, x: Array, axis: str = "") -> Array:
+        dtype = self.dtype or x.dtype
+
         def product(inputs: Array, matrix: Array) -> Array:
-            return products.linear(inputs.astype(x.dtype), matrix)
+            return products.linear(inputs.astype(dtype), matrix)
 
         y = product(x, self.weights[name])
         carried: weights.Params = self.get_variable("params", lora.ATTACHED, {})
@@ -139,7 +152,18 @@ class Layer(nn.Module):
                 y += product(product(x, adapter["a"]), scale * adapter["b"])
         if f"{name}_bias" in self.weights:
             y += self.weights[f"{name}_bias"].astype(x.dtype)
-        return constrain(checkpoint_name(y.astype(x.dtype), "product"), self.mesh, "batch", "", axis)
+        y = checkpoint_name(y.astype(dtype), "product") if dtype == x.dtype else _kept_narrow(y)
+        return constrain(y, self.mesh, "batch", "", axis)
+
+
+@jax.custom_jvp
+def _kept_narrow(y: Array) -> Array:
+    """Rounds to bfloat16, and keeps the bits as integers. A CPU would widen all layers' floats to write one's."""
+    bits = checkpoint_name(lax.bitcast_convert_type(y.astype(jnp.bfloat16), jnp.uint16), "product")
+    return lax.bitcast_convert_type(bits.astype(jnp.uint32) << 16, jnp.float32)
+
+
+_kept_narrow.defjvp(lambda primals, tangents: (_kept_narrow.fun(*primals), tangents[0]))
 
 
 def output_head(params: Any) -> Float[Array, "vocab e"]:

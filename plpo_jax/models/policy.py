@@ -89,8 +89,16 @@ def make_policy(
     short = limits.max_prompt_tokens + limits.max_response_tokens <= SHORT_ROW
     dtype = ("float32" if on_cpu else "bfloat16") if devices.dtype == "auto" else devices.dtype
     kernel = fused.choose(device, jnp.dtype(dtype), config.head_dim) if devices.fused_attention else None
-    block = (fused.TILE if kernel else 64) if short else 512
-    module = decoder.Decoder(config, jnp.dtype(dtype), devices.remat, block=block, mesh=mesh, kernel=kernel)
+    block = (fused.TILE if kernel else 64) if short else 128 if on_cpu else 512
+    module = decoder.Decoder(
+        config,
+        jnp.dtype(dtype),
+        devices.remat,
+        block=block,
+        mesh=mesh,
+        kernel=kernel,
+        wide=on_cpu,
+    )
     tiled = on_cpu and sharding.shards(mesh, "vocab") == 1
     width = min(config.vocab, CPU_VOCABULARY_BLOCK) if tiled else config.vocab
     time = limits.max_response_tokens

@@ -241,9 +241,12 @@ class ProveRun:
             return endpoint
         if self.model and not is_policy(self.model):
             from plpo_jax.rollout.models import ModelGenerator
+            from plpo_jax.runs import tuning
             from plpo_jax.runs.trained import open_model
 
             stored = from_run(self.model).get("max_response_tokens") == limits.max_response_tokens
-            sizes = attempts, limits, self.sampling.devices
-            return ModelGenerator.of(open_model(self.model), *sizes, problems=1, stored_limits=stored)
+            model = open_model(self.model)
+            work = tuning.Work(model.config, limits, group_size=attempts.samples)
+            sizes = attempts, limits, tuning.choose(work, self.sampling.devices).devices
+            return ModelGenerator.of(model, *sizes, problems=1, stored_limits=stored)
         return None

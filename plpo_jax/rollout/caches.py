@@ -1,4 +1,4 @@
-"""Attention while decoding: one softmax over the group's prompt and the row's own tokens so far.
+"""The lockstep sampler's attention: one softmax over the group's prompt and the row's own tokens so far.
 
 Letters are those of `decoding`. A row's cache is in blocks, of which only the written ones are read.
 """

@@ -1,4 +1,4 @@
-"""Prefill and decode, as pure functions. A group shares its prompt's cache, and finished responses can retire.
+"""The lockstep sampler's prefill and decode, as pure functions. A group shares its prompt's cache.
 
 Letters are those of `models.attention`, with b for the devices that split the batch. On one device p is the
 prompt, n the sample within its group, and r a row: one of the p x n responses that is still being decoded.
@@ -14,12 +14,12 @@ from jax import Array, lax
 from jaxtyping import Int
 
 from plpo_jax.models import lora, sharding
-from plpo_jax.models.attention import MASKED
 from plpo_jax.models.decoder import output_head, rotation_at
 from plpo_jax.models.policy import Policy
 from plpo_jax.models.sharding import constrain
 from plpo_jax.models.weights import Params, Weight
 from plpo_jax.rollout import caches
+from plpo_jax.rollout.draws import categorical, key_of, truncate
 from plpo_jax.rollout.sampler import WHOLE, Truncation
 
 
@@ -154,8 +154,7 @@ def _draw(
     rows = now.rows
 
     def token(seed: Array, sample: Array, logits: Array) -> Array:
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), sample), now.step)
-        return categorical(key, truncate(logits, truncation))
+        return categorical(key_of(seed, sample, now.step), truncate(logits, truncation))
 
     seeds, samples = _of_prompt(request.seeds, request, rows), rows.response % request.budgets.shape[2]
     drawn = jax.vmap(jax.vmap(token))(seeds, samples, logits)
@@ -164,37 +163,6 @@ def _draw(
     )
     left = jnp.where(jnp.isin(drawn, jnp.array(stop_ids)), 0, jnp.maximum(rows.left - 1, 0))
     return Progress(now.step + 1, tokens, rows._replace(last=drawn, left=left))
-
-
-def truncate(logits: Array, truncation: Truncation) -> Array:
-    """Masks the tokens outside the top k, and then those outside the top p. Tokens that tie stay together."""
-    if 0 < truncation.top_k < len(logits):
-        logits = _keep_likeliest(logits, jnp.ones_like(logits), truncation.top_k)
-    if truncation.top_p < 1:
-        logits = _keep_likeliest(logits, jax.nn.softmax(logits), truncation.top_p)
-    return logits
-
-
-def _keep_likeliest(logits: Array, amounts: Array, total: float) -> Array:
-    """Keeps the fewest whose amounts reach the total. The cut is found bit by bit, which is quicker than a sort."""
-    bits, sign = lax.bitcast_convert_type(logits, jnp.uint32), jnp.uint32(1 << 31)
-    ranks = jnp.where(bits >= sign, ~bits, bits | sign)  # integers in the order of the floats
-
-    def refine(bit: Array, cut: Array) -> Array:
-        higher = cut | sign >> jnp.uint32(bit)
-        return jnp.where((jnp.sum(amounts, where=ranks >= higher) >= total) & (higher <= top), higher, cut)
-
-    top = ranks.max()  # the likeliest token stays, even if the total rounds to 0
-    return jnp.where(ranks >= lax.fori_loop(0, 32, refine, jnp.uint32(0)), logits, MASKED)
-
-
-def categorical(key: Array, logits: Array) -> Array:
-    """Draws a block of the vocabulary, then a token in it: exact, with 2 sqrt(V) random numbers in place of V."""
-    width = 1 << len(logits).bit_length() // 2
-    blocks = jnp.pad(logits, (0, -len(logits) % width), constant_values=MASKED).reshape(-1, width)
-    coarse, fine = jax.random.split(key)
-    block = jax.random.categorical(coarse, jax.nn.logsumexp(blocks, -1))
-    return block * width + jax.random.categorical(fine, blocks[block])
 
 
 def _of_prompt(values: Array, request: Request, rows: Rows) -> Array:

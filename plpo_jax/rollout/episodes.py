@@ -39,6 +39,10 @@ class Episodes(Generator):
 
     def generate(self, prompts: Sequence[Prompt], seeds: Sequence[int], count: int) -> Iterator[Generated]:
         """As `Generator.generate`, but it returns only when every episode has ended. Every host must call it."""
+        with self._generator.conversing():
+            return self._play(prompts, seeds, count)
+
+    def _play(self, prompts: Sequence[Prompt], seeds: Sequence[int], count: int) -> Iterator[Generated]:
         first = self._turn(prompts, prompts, seeds, count)
         last = {(i, j): step for i, group in enumerate(first) for j, step in enumerate(group or ())}
         going, bad = list(last), set[int]()

@@ -58,6 +58,10 @@ class Generator(ABC):
         """The entropy at each token of each of these groups, in nats. None if it cannot tell."""
         return None
 
+    def conversing(self) -> AbstractContextManager[None]:
+        """Surrounds the turns of a batch of episodes, whose prompts go on from its own responses."""
+        return nullcontext()
+
     def keeping(self, folder: Path) -> AbstractContextManager[None]:
         """Surrounds an evaluation that is stored in this folder, where work that is dear may be kept."""
         return nullcontext()

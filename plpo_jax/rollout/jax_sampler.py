@@ -1,25 +1,33 @@
-"""The in-process sampler: prompts go to `decoding` in batches of a few fixed shapes."""
+"""The in-process sampler. `paged` does the work, and `lockstep` is its plain form."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
-import jax
-import numpy as np
-
-from plpo_jax.models import sharding
+from plpo_base import require
 from plpo_jax.models.policy import Policy
 from plpo_jax.models.tokenizer import Tokens
 from plpo_jax.models.weights import Params
-from plpo_jax.rollout import decoding
+from plpo_jax.rollout.lockstep import LockstepSampler
+from plpo_jax.rollout.paged import sizes
+from plpo_jax.rollout.paged.branches import Group
+from plpo_jax.rollout.paged.drafts import Drafter, Earlier
+from plpo_jax.rollout.paged.programs import Programs
+from plpo_jax.rollout.paged.session import Session
 from plpo_jax.rollout.sampler import Sampled, Truncation
 
-SHORTEST_BUCKET = 128
-SHRINKING = (2, 4, 16)
-FEWEST_ROWS = 4
-"""With fewer a step is no faster, since reading the weights takes all of its time."""
+
+@dataclass
+class _Kept:
+    """What lasts between the turns of episodes."""
+
+    wanted: bool = False
+    params: Params | None = None
+    session: Session | None = None
 
 
-class JaxSampler:
+class JaxSampler(LockstepSampler):
     """Samples groups of responses in this process, on the policy's devices.
 
     Args:
@@ -27,13 +35,13 @@ class JaxSampler:
         stop_ids: The tokens that end a response.
         group_size: Responses to each prompt.
         batch: About how many responses each device decodes together.
-        most: The most prompts that a call is expected to have. No batch is padded beyond this.
+        most: The most prompts that a call is expected to have. No room is set aside beyond this.
         top_p: Draw from the fewest of the likeliest tokens that together have this probability.
         top_k: Draw from this many of the likeliest tokens, or with 0 from all. It applies after the
             temperature and before `top_p`. Both are for evaluation: in training they would bias the gradient.
+        lockstep: Decode fixed batches, one token a row, in a loop that stays on the devices. The samples are the same.
+        beside: A sampler that differs only in its sizes. The two share their programs, and what `conversing` keeps.
     """
-
-    in_process = True
 
     def __init__(
         self,
@@ -45,30 +53,22 @@ class JaxSampler:
         most: int,
         top_p: float = 1.0,
         top_k: int = 0,
+        lockstep: bool = False,
+        beside: "JaxSampler | None" = None,
     ) -> None:
-        mesh, limit = policy.mesh, policy.limits.max_prompt_tokens
-        shards = sharding.shards(mesh, "batch")
-        batches = -(-most // (max(1, batch // group_size) * shards))
-        each = -(-most // (batches * shards))
-        self.prompts_at_once, self._shape = shards * each, (shards, each, group_size)
-        self._time = policy.limits.max_response_tokens
-        self.buckets = sorted({min(limit, max(SHORTEST_BUCKET, limit // parts)) for parts in (1, 2, 4)})
-        rows = each * group_size
-        self.sizes = [rows, *(rows // factor for factor in SHRINKING if rows // factor >= FEWEST_ROWS)]
-        """The rows on a device. As responses end, the rest move to a smaller program."""
-
-        self.layout = sharding.layout(mesh, ["batch"], [shards])
-        self.unstack = jax.jit(partial(decoding.unstack, policy))
-        truncation = Truncation(top_p, top_k)
-        self.prefill = jax.jit(partial(decoding.prefill, policy, stop_ids, truncation=truncation))
-        self.decode = jax.jit(
-            partial(decoding.decode, policy, stop_ids, truncation=truncation), donate_argnums=3
+        super().__init__(
+            policy, stop_ids, group_size=group_size, batch=batch, most=most, top_p=top_p, top_k=top_k
         )
-        self.retire = jax.jit(partial(decoding.retire, policy), static_argnums=1)
-        self._read = jax.jit(
-            lambda now: (now.tokens, now.rows.response, now.rows.left > 0),
-            out_shardings=sharding.layout(mesh),
-        )
+        self.lockstep, self._stop_ids, self._group_size = lockstep, stop_ids, group_size
+        self.programs: Programs = beside.programs if beside else Programs(policy, Truncation(top_p, top_k))
+        self._kept: _Kept = beside._kept if beside else _Kept()
+        groups = min(max(1, batch // group_size), -(-most // self.programs.devices))
+        self.shapes = sizes.choose(policy, groups, group_size)
+        """Of its passes and its pool."""
+        self.earlier = Earlier()
+        """Responses to draft from. It only reads them; the training loop adds to them."""
+        self.counts = Counter[str]()
+        """The last call's work, as in `Session`."""
 
     def sample(
         self,
@@ -82,53 +82,45 @@ class JaxSampler:
         Args:
             params: The weights, from `Model.load` or `Learner.weights`.
             prompts: Each prompt's token ids, within the policy's limit.
-            seeds: One for each prompt. A group depends only on its own prompt and seed.
+            seeds: One for each prompt. Up to rounding, a response depends only on its prompt, its seed and its
+                place in the group.
             budgets: `[prompts, group_size]` limits of each response's own, at most the policy's.
 
         Yields:
             A prompt's index and its responses. Each includes its end token, unless its limit came first.
         """
-        unstacked = self.unstack(params)
-        by_length = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
-        for start in range(0, len(prompts), self.prompts_at_once):
-            batch = by_length[start : start + self.prompts_at_once]
-            request = self._request(
-                [(prompts[i], seeds[i], budgets[i] if budgets else self._time) for i in batch]
+        require(all(map(len, prompts)), "a prompt must have at least one token")
+        if self.lockstep:
+            yield from super().sample(params, prompts, seeds, budgets)
+            return
+        groups = []
+        for i, prompt in enumerate(map(tuple, prompts)):
+            own = (
+                [min(int(n), self._time) for n in budgets[i]] if budgets else [self._time] * self._group_size
             )
-            waiting = dict(enumerate(batch))
-            for groups, finished in self._stages(params, unstacked, request):
-                for row in [row for row in waiting if row in finished]:
-                    yield Sampled(waiting.pop(row), [tuple(ids[ids >= 0].tolist()) for ids in groups[row]])
+            groups.append(Group(i, prompt, int(seeds[i]), own, Drafter(prompt, self.earlier.of(prompt))))
+        session = self._session(params)
+        self.counts = session.counts = Counter()
+        for group in session.run(groups):
+            yield Sampled(group.index, [group.responses[i] for i in range(self._group_size)])
 
-    def blank(self, bucket: int) -> decoding.Request:
-        """All padding."""
-        groups = self._shape[:2]
-        prompts, budgets = np.zeros((*groups, bucket), np.int32), np.zeros(self._shape, np.int32)
-        return decoding.Request(prompts, np.ones(groups, np.int32), np.zeros(groups, np.uint32), budgets)
+    @contextmanager
+    def conversing(self) -> Iterator[None]:
+        """Within this, a prompt that goes on from an earlier response with the same weights is not read again."""
+        self._kept.wanted = True
+        try:
+            yield
+        finally:
+            self._kept.wanted, self._kept.params, self._kept.session = False, None, None
 
-    def _request(self, groups: Sequence[tuple[Tokens, int, Sequence[int] | int]]) -> decoding.Request:
-        """From each group's prompt, seed and budgets. The longest prompt comes first."""
-        request = self.blank(next(size for size in self.buckets if size >= len(groups[0][0])))
-        for at, (prompt, seed, budget) in zip(np.ndindex(self._shape[:2]), groups, strict=False):
-            request.prompts[at][: len(prompt)], request.lengths[at] = prompt, len(prompt)
-            request.seeds[at], request.budgets[at] = seed, np.minimum(budget, self._time)
-        return decoding.Request(*sharding.place(list(request), [self.layout] * len(request)))
-
-    def _stages(
-        self, params: Params, unstacked: Params, request: decoding.Request
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each group's tokens so far, and the groups that have finished: after the prefill, and as the rows shrink."""
-        shared, progress = self.prefill(params, request)
-        while True:
-            tokens, response, going = jax.device_get(self._read(progress))
-            unfinished = np.zeros(tokens.shape[:2], bool)
-            np.put_along_axis(unfinished, response, going, axis=1)
-            groups = tokens.reshape(self.prompts_at_once, -1, self._time)
-            yield groups, np.flatnonzero(~unfinished.reshape(groups.shape[:2]).any(1))
-            if not going.any():
-                return
-            size = min(size for size in self.sizes if size >= going.sum(1).max())
-            if size < going.shape[1]:
-                progress = self.retire(progress, size)
-            floor = max((smaller for smaller in self.sizes if smaller < size), default=0)
-            progress = self.decode(unstacked, request, shared, progress, floor)
+    def _session(self, params: Params) -> Session:
+        kept = self._kept
+        if kept.session and kept.params is params:
+            pools = max(self.shapes.pools, kept.session.sizes.pools, key=max)
+            kept.session.use(replace(self.shapes, pools=pools))
+            return kept.session
+        kept.session = None  # frees its pools first
+        session = Session(self.programs, self.unstack(params), self.shapes, self._stop_ids, keep=kept.wanted)
+        if kept.wanted:
+            kept.params, kept.session = params, session
+        return session

@@ -1,6 +1,7 @@
 """A model whose weights are at hand as a generator, sampled by JAX or by vLLM."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 
@@ -72,6 +73,8 @@ class ModelGenerator(Generator):
                 most=most * (attempts.rounds if count == n else n),
                 top_p=attempts.top_p,
                 top_k=attempts.top_k,
+                lockstep=devices.lockstep,
+                beside=None if count == n else sampler(n),
             )
 
         loss = Loss(losses.likelihood)
@@ -100,6 +103,11 @@ class ModelGenerator(Generator):
         self.in_background = not sampler.in_process
         groups = sampler.sample(self.weights(), encoded, seeds)
         return (self._decoded(prompts[group.prompt], encoded[group.prompt], group) for group in groups)
+
+    def conversing(self) -> AbstractContextManager[None]:
+        """The JAX sampler keeps each episode's keys and values for its next turn."""
+        sampler = self.sampler(1)
+        return sampler.conversing() if isinstance(sampler, JaxSampler) else nullcontext()
 
     def entropies(self, groups: Sequence[Generated]) -> list[Sequence[float]] | None:
         """Of the whole distribution at the sampling temperature, whatever top-p and top-k cut from it."""

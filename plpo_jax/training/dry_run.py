@@ -11,6 +11,7 @@ from plpo_jax.learner import packing
 from plpo_jax.models import lora, sharding, weights
 from plpo_jax.models.config import ModelConfig
 from plpo_jax.models.policy import make_policy
+from plpo_jax.rollout.paged import costs, sizes
 from plpo_jax.settings import TrainSettings
 from plpo_jax.training.train import programs
 
@@ -22,7 +23,7 @@ class Stage(NamedTuple):
     resident: int
     """Weights, AdamW's moments and any frozen base, which stay for the whole run."""
     held: int
-    """Gradients in an update; the KV caches and a gathered copy of the weights while sampling."""
+    """Gradients in an update; the KV caches at their largest and a gathered copy of the weights while sampling."""
     working: int
     """The compiler's temporary buffers."""
 
@@ -43,51 +44,88 @@ def estimate(config: ModelConfig, settings: TrainSettings, mesh: Mesh) -> list[S
     Returns:
         The stages of an iteration, in order. The run needs the largest of their totals.
     """
-    temperature = settings.schedule.temperature
-    policy = make_policy(
-        config, settings.limits, settings.devices, temperature=temperature, vocabulary=config.vocab, mesh=mesh
-    )
-    steps, sampler = programs(policy, (0,), settings)
-
-    described = weights.describe(config)
-    dtype = policy.decoder.dtype
-    state = _abstract(steps.state_shapes, steps.state_layout)
-    base = _abstract(described, sharding.layouts(mesh, described), dtype) if steps.keeps_base else None
-    batch = _abstract(packing.empty(steps.shape), steps.batch_layout)
-    rank = settings.optimiser.lora_rank
-    apart = lora.describe_attached(config, rank if dtype != jnp.float32 else 0)
-    plain = _abstract(apart, sharding.layouts(mesh, apart), dtype if rank else jnp.float32)
-    request = sampler.blank(sampler.buckets[-1])
-    request = _abstract(request, type(request)(*[sampler.layout] * len(request)))
-    gathered, (shared, progress) = _results(sampler.unstack, plain), _results(sampler.prefill, plain, request)
-    smaller = [_results(sampler.retire, progress, size) for size in sampler.sizes[1:2]]
-    previous = state.trained if settings.schedule.overlap else None
-    merged = base if rank and dtype == jnp.float32 else None
-    sampling = gathered, merged, shared, progress, smaller
-
-    def stage(name: str, held: Any, program: Any, *inputs: Any) -> Stage:
-        working = program.lower(*inputs).compile().memory_analysis().temp_size_in_bytes
-        return Stage(name, _bytes((state, base, previous)), _bytes(held), working)
-
+    run = _Shapes(config, settings, mesh)
+    steps, state = run.steps, run.state
     return [
-        max(
-            stage("sample", sampling, sampler.prefill, plain, request),
-            stage("sample", sampling, sampler.decode, gathered, request, shared, progress, 0),
-            key=lambda one: one.total,
+        run.sampling(),
+        run.stage(
+            "old policy", run.batch, steps.measure, steps.variables(state.trained, run.base), run.batch
         ),
-        stage("old policy", batch, steps.measure, steps.variables(state.trained, base), batch),
-        stage(
-            "gradient",
-            (state.trained, batch),
-            steps.accumulate,
-            state.trained,
-            state.trained,
-            base,
-            batch,
-            np.ones(2, "f"),
-        ),
-        stage("optimiser", state.trained, steps.apply, state, state.trained),
+        run.gradient(),
+        run.stage("optimiser", state.trained, steps.apply, state, state.trained),
     ]
+
+
+def gradient_bytes(config: ModelConfig, settings: TrainSettings, mesh: Mesh, turns: int = 1) -> int:
+    """The total of `estimate`'s gradient stage alone. The limits are left for the run to check."""
+    return _Shapes(config, settings, mesh, turns, stored=True).gradient().total
+
+
+class _Shapes:
+    """A run's programs, and the shapes of what they are given."""
+
+    def __init__(
+        self, config: ModelConfig, settings: TrainSettings, mesh: Mesh, turns: int = 1, stored: bool = False
+    ) -> None:
+        self.settings, temperature = settings, settings.schedule.temperature
+        self.policy = make_policy(
+            config,
+            settings.limits,
+            settings.devices,
+            temperature=temperature,
+            vocabulary=config.vocab,
+            mesh=mesh,
+            stored_limits=stored,
+        )
+        self.steps, self.sampler = programs(self.policy, (0,), settings, turns)
+        steps, described = self.steps, weights.describe(config)
+        self.state = _abstract(steps.state_shapes, steps.state_layout)
+        base = _abstract(described, sharding.layouts(mesh, described), self.policy.decoder.dtype)
+        self.base = base if steps.keeps_base else None
+        self.batch = _abstract(packing.empty(steps.shape), steps.batch_layout)
+
+    def stage(self, name: str, held: Any, program: Any, *inputs: Any) -> Stage:
+        return self._holding(
+            name, held, program.lower(*inputs).compile().memory_analysis().temp_size_in_bytes
+        )
+
+    def gradient(self) -> Stage:
+        trained, batch = self.state.trained, self.batch
+        inputs = trained, trained, self.base, batch, np.ones(2, "f")
+        return self.stage("gradient", (trained, batch), self.steps.accumulate, *inputs)
+
+    def sampling(self) -> Stage:
+        sampler, decoder, rank = self.sampler, self.policy.decoder, self.settings.optimiser.lora_rank
+        apart = lora.describe_attached(decoder.config, rank if decoder.dtype != jnp.float32 else 0)
+        plain = _abstract(
+            apart, sharding.layouts(self.policy.mesh, apart), decoder.dtype if rank else jnp.float32
+        )
+        gathered = _results(sampler.unstack, plain)
+        copies = gathered, self.base if rank and decoder.dtype == jnp.float32 else None
+        if not sampler.lockstep:
+            group_size = self.settings.schedule.group_size
+            shapes = sizes.choose(self.policy, sampler.shapes.prompts[0], group_size, accelerator=True)
+            pools, working = costs.largest(sampler.programs, gathered, shapes)
+            return self._holding("sample", (copies, pools), working)
+
+        request = sampler.blank(sampler.buckets[-1])
+        request = _abstract(request, type(request)(*[sampler.layout] * len(request)))
+        shared, progress = _results(sampler.prefill, plain, request)
+        held = (
+            copies,
+            shared,
+            progress,
+            [_results(sampler.retire, progress, size) for size in sampler.sizes[1:2]],
+        )
+        return max(
+            self.stage("sample", held, sampler.prefill, plain, request),
+            self.stage("sample", held, sampler.decode, gathered, request, shared, progress, 0),
+            key=lambda one: one.total,
+        )
+
+    def _holding(self, name: str, held: Any, working: int) -> Stage:
+        previous = self.state.trained if self.settings.schedule.overlap else None
+        return Stage(name, _bytes((self.state, self.base, previous)), _bytes(held), working)
 
 
 def _results(program: Any, *inputs: Any) -> Any:

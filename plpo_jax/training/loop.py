@@ -23,6 +23,7 @@ from plpo_jax.learner.packing import Sample
 from plpo_jax.learner.steps import State, Statistics
 from plpo_jax.models.weights import Params
 from plpo_jax.rollout.groups import Collects, Encoded, Group, Rollout
+from plpo_jax.rollout.paged.drafts import Earlier
 from plpo_jax.runs.records import Row
 from plpo_jax.settings import TrainSettings
 from plpo_jax.training import metrics, mismatch, objective
@@ -74,6 +75,8 @@ class Loop:
     learner: Learns
     droppable: Callable[[], AbstractContextManager[None]] = nullcontext
     """Surrounds the part of an iteration that changes neither the learner nor the bookmark."""
+    earlier: Earlier | None = None
+    """The sampler's store of responses to draft from."""
     bookmark: dict[str, Any] = field(init=False)
     """The stream and the task as the last whole iteration left them: before any batch that is in flight."""
     ahead: Started | None = field(default=None, init=False)
@@ -90,6 +93,9 @@ class Loop:
             groups, counts = self._collect(iteration)
             chosen, resampled = self._resample(iteration, groups, counts)
             hosts.on_leader(lambda: self._review(groups + resampled))
+            if self.earlier:
+                for group in groups + resampled:
+                    self.earlier.add(group.prompt_tokens, group.response_tokens)
             samples, repairs_used = self._samples(chosen)
 
             bookmark, self.ahead = self._bookmark(), None
@@ -205,7 +211,7 @@ class Loop:
         return {
             "position": self.stream.position,
             "task": copy.deepcopy(hosts.on_leader(self.collector.task.state)),
-        }
+        } | ({"earlier": self.earlier.state()} if self.earlier else {})
 
 
 def _is_flat(group: Group) -> bool:

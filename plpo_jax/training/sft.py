@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from plpo_jax.learner.steps import Loss, Steps
 from plpo_jax.models.hugging_face import Model
 from plpo_jax.models.policy import make_policy
 from plpo_jax.models.tokenizer import Tokenizer
-from plpo_jax.runs import folder, identity, records, trained
+from plpo_jax.runs import folder, identity, records, trained, tuning
 from plpo_jax.runs.checkpoints import Checkpoints, keep_base
 from plpo_jax.settings import Epochs, Limits, SftSettings
 from plpo_jax.task import Prompt
@@ -58,11 +59,13 @@ def fine_tune(
     tracking.check(settings.tracking)
     subjects, too_long = _encode(examples, model.tokenizer, settings.limits)
     training, validation = _split(subjects, schedule.holdout)
-    steps = _steps(model, training + validation, settings, stored=(out / folder.MANIFEST).exists())
+    steps, chosen = _steps(model, training + validation, settings, out)
     finished = partial(records.is_finished, epochs=schedule.epochs, patience=schedule.patience)
 
     with (
-        folder.claim(out, "sft", description or identity.describe_run(model, examples, settings)),
+        folder.claim(
+            out, "sft", (description or identity.describe_run(model, examples, settings)).noting(**chosen)
+        ),
         closing(Checkpoints(folder.checkpoints_of(out), keep=2)) as checkpoints,
         tracking.tracking(settings.tracking, out) as track,
     ):
@@ -100,18 +103,24 @@ def _split(
     return training, [sample for _, sample in held_out]
 
 
-def _steps(model: Model, samples: Sequence[Sample], settings: SftSettings, *, stored: bool) -> Steps:
+def _steps(
+    model: Model, samples: Sequence[Sample], settings: SftSettings, out: Path
+) -> tuple[Steps, dict[str, Any]]:
+    """Also gives the run's note of what was chosen."""
     # No row need be longer than the data.
     limits = Limits(
         max_prompt_tokens=max(len(sample.prompt) for sample in samples),
         max_response_tokens=max(len(sample.response) for sample in samples),
     )
-    devices, size = settings.devices, settings.schedule.batch_size
+    size, stored = settings.schedule.batch_size, (out / folder.MANIFEST).exists()
+    devices, note = tuning.choose(
+        tuning.Work(model.config, limits, settings.optimiser, size), settings.devices, out
+    )
     policy = make_policy(
         model.config, limits, devices, temperature=1.0, vocabulary=model.tokenizer.size, stored_limits=stored
     )
     loss = Loss(losses.likelihood)
-    return Steps(policy, loss, settings.optimiser, tokens=devices.micro_batch_tokens, samples=size)
+    return Steps(policy, loss, settings.optimiser, tokens=devices.micro_batch_tokens, samples=size), note
 
 
 def _epoch(

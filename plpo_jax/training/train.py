@@ -6,23 +6,27 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
+from jax.sharding import Mesh
 
 from plpo_base import require
 from plpo_jax import hosts
 from plpo_jax.learner.learner import Learner
 from plpo_jax.learner.steps import Steps
+from plpo_jax.models.config import ModelConfig
 from plpo_jax.models.hugging_face import Model
 from plpo_jax.models.policy import Policy, make_policy
 from plpo_jax.models.tokenizer import Tokenizer
 from plpo_jax.rollout.episodes import EpisodeCollector
 from plpo_jax.rollout.groups import Collector
 from plpo_jax.rollout.jax_sampler import JaxSampler
+from plpo_jax.rollout.paged.drafts import Earlier
 from plpo_jax.rollout.vllm.sampler import Vllm, VllmSampler
-from plpo_jax.runs import folder, identity, records, trained
+from plpo_jax.runs import folder, identity, records, trained, tuning
 from plpo_jax.runs.checkpoints import Checkpoints, keep_base
-from plpo_jax.settings import TrainSettings
+from plpo_jax.settings import Devices, TrainSettings
 from plpo_jax.task import Prompt, Task
 from plpo_jax.termination import Termination
 from plpo_jax.training import objective, pass_rates, tracking
@@ -67,6 +71,7 @@ def train(
     out, schedule, tokenizer = Path(out).expanduser(), settings.schedule, model.tokenizer
     tracking.check(settings.tracking)
     rates = pass_rates.read(settings.selection)
+    given, (settings, chosen) = settings, tuned(model.config, settings, out, turns=task.turns)
     policy = make_policy(
         model.config,
         settings.limits,
@@ -85,10 +90,10 @@ def train(
         "every held-out prompt is too long",
     )
 
-    description = description or identity.describe_run(model, task, settings).including(
-        "mix", sizes, older=()
+    description = description or identity.describe_run(model, task, given).including("mix", sizes, older=())
+    description = description.including("pass_rates", rates.content if rates else (), older=()).noting(
+        **chosen
     )
-    description = description.including("pass_rates", rates.content if rates else (), older=())
     with folder.claim(out, "train", description), ExitStack() as stack:
         trained.remember(out, model)
         keep_base(out, model, steps)
@@ -105,6 +110,7 @@ def train(
         )
         state, saved, previous = checkpoints.resume(steps)
         stream.position = saved.get("position", 0)
+        own.earlier = Earlier(saved.get("earlier", ()))
         if saved:
             log.info("Resuming %s after iteration %d", out, checkpoints.latest)
             hosts.on_leader(lambda: task.restore(saved["task"]))
@@ -115,7 +121,8 @@ def train(
         termination = Termination()
         stack.enter_context(termination.listening())
         droppable = partial(termination.allowed, hosts.on_any if jax.process_count() > 1 else None)
-        loop = stack.enter_context(closing(Loop(settings, stream, collector, advantage, learner, droppable)))
+        loop = Loop(settings, stream, collector, advantage, learner, droppable, None if vllm else own.earlier)
+        stack.enter_context(closing(loop))
         return stack.enter_context(closing(Journal(out, loop, checkpoints, track))).run()
 
 
@@ -142,8 +149,34 @@ def _collector(
         return Collector(*parts)
     require(task.turns > 1, f"the task's turns must be at least 1, not {task.turns}")
     batch, most = settings.devices.sample_batch, settings.schedule.prompts * size
-    single = JaxSampler(policy, tokenizer.stop_ids, group_size=1, batch=batch, most=most)
+    single = JaxSampler(
+        policy,
+        tokenizer.stop_ids,
+        group_size=1,
+        batch=batch,
+        most=most,
+        lockstep=sampler.lockstep,
+        beside=sampler,
+    )
     return EpisodeCollector(*parts, single=single, group_size=size)
+
+
+def tuned(
+    config: ModelConfig, settings: TrainSettings, run: Path | None = None, *, turns: int = 1, **machine: Any
+) -> tuple[TrainSettings, dict[str, Any]]:
+    """The settings with each `auto` chosen, and the run's note of that. `machine` is as in `tuning.choose`."""
+    from plpo_jax.training.dry_run import gradient_bytes
+
+    def compiled(devices: Devices, mesh: Mesh) -> int:
+        return gradient_bytes(config, replace(settings, devices=devices), mesh, turns)
+
+    schedule = settings.schedule
+    copies = bool(settings.objective.kl_weight) + schedule.overlap
+    work = tuning.Work(
+        config, settings.limits, settings.optimiser, schedule.minibatch, schedule.group_size, copies
+    )
+    devices, note = tuning.choose(work, settings.devices, run, compiled=compiled, **machine)
+    return replace(settings, devices=devices), note
 
 
 def programs(
@@ -162,5 +195,6 @@ def programs(
             group_size=schedule.group_size,
             batch=devices.sample_batch,
             most=schedule.prompts,
+            lockstep=devices.lockstep,
         ),
     )

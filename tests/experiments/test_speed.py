@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from experiments.benchmarks.speed import arithmetic, language, workloads
+from experiments.benchmarks.speed import arithmetic, jobs, language, traffic, workloads
+from experiments.benchmarks.speed.contests import SHAPES
 from experiments.benchmarks.speed.jobs import Result
+from experiments.benchmarks.speed.referee import OURS, Contender, Referee, against, in_memory
 from plpo_jax.learner.packing import Sample
 from plpo_jax.models import hugging_face
 from tests import toy
@@ -34,7 +36,33 @@ def test_the_gpu_mode_needs_only_a_config(work, tmp_path, monkeypatch):
     assert len(work(workloads.on_gpu(tmp_path, 1, groups=1, prompt=4, longest=6)).seconds["uneven"]) == 2
 
 
-def test_the_gpu_benchmarks_shape_is_there():
-    from experiments.benchmarks.speed.__main__ import GPU_SHAPE
+def test_a_ratio_is_against_the_quickest_peer_of_its_own_round(tmp_path, monkeypatch):
+    times = {"ours": iter([1, 2]), "near": iter([4, 5]), "also": iter([5, 4]), "far": iter([9])}
+    order = []
 
-    assert (GPU_SHAPE / "config.json").is_file()
+    def run(python, function, job, stem):
+        order.append(function)
+        return Result({"case": [99, next(times[function])]}, peak_gb=len(function))
+
+    monkeypatch.setattr(jobs, "run", run)
+    contenders = {OURS if name == "ours" else name: Contender(name, None) for name in times}
+    rounds = Referee(tmp_path, tmp_path, 2).alternate("contest", contenders)
+    assert order == ["ours", "near", "also", "far", "also", "near", "ours"]
+    assert against("row", rounds, 1, "case").ratios == [4, 2]
+    assert in_memory("row", rounds).ratio == 3 / 4
+
+
+def test_a_peer_gets_its_quickest_settings_and_is_swept_once(tmp_path, monkeypatch):
+    times = {("a", 1): 5, ("b", 1): 4, ("b", 2): 3, ("b", 3): 6}
+    monkeypatch.setattr(
+        jobs, "run", lambda _, f, job, stem: Result({"": [0, times.pop(tuple(job.settings.values()))]})
+    )
+    hugging_face.write_description(tmp_path, toy.CONFIG, toy.tokenizer())
+    trial, choices = Contender("peer", workloads.on_gpu(tmp_path, 1)), {"dtype": "ab", "micro": [1, 2, 3]}
+    for _ in range(2):
+        assert Referee(tmp_path, tmp_path, 1).best("peer", trial, choices) == {"dtype": "b", "micro": 2}
+
+
+def test_a_decoding_step_moves_little_more_than_its_weights_and_the_cache_in_use():
+    moved = traffic.of_step(SHAPES / "qwen2.5-1.5b", "float32")
+    assert moved.least < moved.paged < moved.reserved

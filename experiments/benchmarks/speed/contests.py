@@ -2,134 +2,200 @@
 
 import logging
 import statistics
-import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from experiments.benchmarks.speed import jobs, lemmas, verdicts
-from experiments.benchmarks.speed.jobs import Language, Result
-from plpo_base import require
+from experiments.benchmarks.speed import lemmas, traffic, verdicts, workloads
+from experiments.benchmarks.speed.jobs import Language
+from experiments.benchmarks.speed.referee import OURS, Contender, Ratio, Referee, against, close, in_memory
+from plpo_jax import models
 
 log = logging.getLogger(__name__)
 
-OURS = "plpo-jax"
+SHAPES = Path(models.__file__).parent / "shapes"
 EXPANSIONS = 16
-
-
-class Ratio(NamedTuple):
-    """One row of the table: how this project compares, and the least that it should reach."""
-
-    name: str
-    ratio: float
-    target: float
-    detail: str
+TRAINERS = {
+    "TRL": ("peers.trl_grpo:iterate", "torch"),
+    "TRL with vLLM": ("peers.trl_grpo:with_vllm", "vllm"),
+    "Tunix": ("peers.tunix_grpo:iterate", "tunix"),
+}
+SAMPLERS = {
+    "vLLM compiled": ("peers.vllm_cpu:compiled", "vllm"),
+    "vLLM": ("peers.vllm_cpu:sample", "vllm"),
+    "transformers": ("peers.pytorch:sample", "torch"),
+}
+REAL = {8: 4, 32: 2}
+"""For each size of group, the prompts in an iteration on real text. The peers take minutes for these few."""
+FLAGS: tuple[dict[str, Any], ...] = (
+    {"dtype": "float32"},
+    {"dtype": "bfloat16", "remat": True},
+    {"micro_batch_tokens": 1024},
+    {"micro_batch_tokens": 4096},
+    {"sample_batch": 16},
+)
+"""What the defaults are compared with."""
 
 
 @dataclass
 class Contests:
-    """Each method runs one contest, and gives its ratios."""
+    """Each public method runs one contest, and gives its ratios."""
 
-    out: Path
-    environments: Path
+    referee: Referee
     repeats: int
-    results: dict[tuple[str, str], Result] = field(default_factory=dict)
-    """By contest and contender."""
+    gpu: bool
+    repl: Path | None
+    text: Path
+    """The folder of `theorems`."""
 
-    def iteration(self, work: Language) -> Iterator[Ratio]:
-        """A whole iteration of RL, against TRL and Tunix."""
-        job = replace(work, lengths=dict.fromkeys(("mixed", "failing"), work.lengths["equal"]))
-        ours = self._run("iteration", OURS, "language:iterate", job)
-        peers = {
-            "TRL": self._run("iteration", "TRL", "peers.trl_grpo:iterate", job, "torch"),
-            "Tunix": self._run("iteration", "Tunix", "peers.tunix_grpo:iterate", job, "tunix"),
-        }
-        yield _against("Iteration", "mixed", ours, peers, 2)
-        name = min(peers, key=lambda name: peers[name].median("mixed"))
-        peak = peers[name].peak_gb
-        yield Ratio(
-            "Iteration, peak memory", peak / ours.peak_gb, 1, f"{ours.peak_gb:.1f} GB; {name} {peak:.1f} GB"
+    def sweep(self) -> Iterator[Ratio]:
+        """Only finds the peers' best settings, which the iterations would otherwise do."""
+        self._trainers(self._words().only("equal", "mixed"))
+        self._trainers(self._real(8))
+        yield from ()
+
+    def iteration(self) -> Iterator[Ratio]:
+        """A whole iteration of RL on random words. No peer skips a group that fails, so they run one case."""
+        job = self._words()
+        ours = Contender("language:iterate", job.only("equal", "mixed", "failing"))
+        rounds = self.referee.alternate(
+            "iteration", {OURS: ours} | self._trainers(job.only("equal", "mixed"))
         )
-        yield _against("Iteration, half the groups failing", "failing", ours, peers, 3)
+        yield against("Iteration", rounds, 2.5, "mixed")
+        yield in_memory("Iteration", rounds)
+        yield against("Iteration, half the groups failing", rounds, 3, "failing", "mixed")
 
-    def update(self, work: Language) -> Iterator[Ratio]:
+    def real_iteration(self) -> Iterator[Ratio]:
+        """The same on real text. A peer that is far behind on small groups is spared the large ones."""
+        names = list(TRAINERS)
+        for group, count in REAL.items():
+            job, name = self._real(group).first(count), f"Iteration on real text, groups of {group}"
+            peers = {peer: one for peer, one in self._trainers(job).items() if peer in names}
+            rounds = self.referee.alternate(
+                f"real-{group}", {OURS: Contender("language:iterate", job)} | peers
+            )
+            yield against(name, rounds, 4, "real")
+            yield in_memory(name, rounds)
+            names = close(rounds[0])
+
+    def defaults(self) -> Iterator[Ratio]:
+        """An iteration on real text with the defaults, against the best of a few other flags."""
+        job = self._real(8).first(REAL[8])
+        flagged = {" ".join(f"{k}={v}" for k, v in flags.items()): flags for flags in FLAGS}
+        results = {
+            name: self.referee.run(
+                "defaults", name, Contender("language:iterate", replace(job, settings=flags))
+            )
+            for name, flags in ({OURS: {}} | flagged).items()
+        }
+        yield against("Defaults, against the best flags", [results], 1 / 1.1, "real")
+
+    def update(self) -> Iterator[Ratio]:
         """An update, against the machine's rate of matrix products, and on a GPU against `transformers`."""
-        case = "uneven" if work.gpu else "equal"
-        job = replace(work, lengths={case: work.lengths[case]})
-        ours = self._run("update", OURS, "language:update", job)
-        rate, limit = ours.counts["flop"] / ours.median(case), ours.counts["rate"]
-        detail = f"{rate / 1e9:,.0f} GFLOP/s of {limit / 1e9:,.0f}"
-        yield Ratio(
-            "Update, share of the matrix-product rate", rate / limit, 0.45 if work.gpu else 0.65, detail
-        )
-        if work.gpu:
-            peer = self._run("update", "transformers", "peers.pytorch:update", job, "torch")
-            yield _against("Update", case, ours, {"transformers": peer}, 1.5)
+        job = self._words().only(case := "uneven" if self.gpu else "equal")
+        for flags in [{}] if self.gpu else [{}, {"dtype": "float32"}]:
+            ours = self.referee.run(
+                "update", OURS, Contender("language:update", replace(job, settings=flags))
+            )
+            rates, limit = [ours.counts["flop"] / s for s in ours.seconds[case][1:]], ours.counts["rate"]
+            detail = f"{statistics.median(rates) / 1e9:,.0f} GFLOP/s of {limit / 1e9:,.0f}; {ours.settings}"
+            name = f"Update{' in float32' * bool(flags)}, share of the matrix rate"
+            yield Ratio(name, [rate / limit for rate in rates], 0.45 if self.gpu else 0.65, detail)
+        if self.gpu:
+            peer = self.referee.run("update", "transformers", Contender("peers.pytorch:update", job, "torch"))
+            yield against("Update", [{OURS: ours, "transformers": peer}], 1.5, case)
 
-    def sampling(self, job: Language) -> Iterator[Ratio]:
-        """Sampling, against `transformers`, and on a CPU against vLLM."""
-        ours = self._run("sampling", OURS, "language:sample", job)
-        peers = {"transformers": self._run("sampling", "transformers", "peers.pytorch:sample", job, "torch")}
-        for name, function in () if job.gpu else (("vLLM", "sample"), ("vLLM compiled", "compiled")):
-            peers[name] = self._run("sampling", name, f"peers.vllm_cpu:{function}", job, "vllm")
+    def sampling(self) -> Iterator[Ratio]:
+        """Sampling after random words, against `transformers`, and on a CPU against vLLM."""
+        job = self._words()
+        rounds = self.referee.alternate("sampling", self._samplers(job, "transformers" if self.gpu else ""))
         for case in job.lengths:
-            yield _against(f"Sampling, {case} lengths", case, ours, peers, 1.5 if job.gpu else 1.3)
+            yield against(f"Sampling, {case} lengths", rounds, 3 if self.gpu else 1.1, case)
+        yield in_memory("Sampling", rounds)
 
-    def memory(self, job: Language) -> Iterator[Ratio]:
+    def real_sampling(self) -> Iterator[Ratio]:
+        """Sampling proofs, against vLLM with its prefix cache."""
+        small, large = map(self._real, REAL)
+        for job in small, large:
+            name = f"Sampling proofs, groups of {job.group}"
+            rounds = self.referee.alternate(f"proofs-{job.group}", self._samplers(job, "vLLM compiled"))
+            yield against(name, rounds, 2, "real")
+            yield in_memory(name, rounds)
+
+    def traffic(self) -> Iterator[Ratio]:
+        """The least bytes that a decoding step could move, over those that its compiled programs do."""
+        for shape in sorted(SHAPES.iterdir()):
+            moved = traffic.of_step(shape)
+            detail = "; ".join(f"{name} {size / 1e9:.2f} GB" for name, size in moved._asdict().items())
+            yield Ratio(
+                f"Bytes of a decoding step, {shape.name}", [moved.least / moved.paged], 1 / 1.3, detail
+            )
+
+    def memory(self) -> Iterator[Ratio]:
         """Whether an update's memory grows more slowly than its tokens."""
-        sizes = {
-            int(tokens): size
-            for tokens, size in self._run("memory", OURS, "language:memory", job).counts.items()
-        }
+        counts = self.referee.run("memory", OURS, Contender("language:memory", self._words())).counts
+        sizes = {int(tokens): size for tokens, size in counts.items()}
         short, long = min(sizes), max(sizes)
         detail = "; ".join(f"{size / 1e9:.2f} GB at {tokens:,}" for tokens, size in sizes.items())
-        yield Ratio(
-            "Update, growth of tokens over that of memory",
-            long / short / (sizes[long] / sizes[short]),
-            1,
-            detail,
-        )
+        growth = long / short / (sizes[long] / sizes[short])
+        yield Ratio("Update, growth of tokens over that of memory", [growth], 1, detail)
 
-    def lean(self, repl: Path | None) -> Iterator[Ratio]:
+    def lean(self) -> Iterator[Ratio]:
         """Verdicts, against the REPL and against a process for each proof."""
         log.info("Lean")
-        rounds = [verdicts.rates(repl) for _ in range(self.repeats)]
+        rounds = [verdicts.rates(self.repl) for _ in range(self.referee.rounds)]
         ours = statistics.median(rates.ours for rates in rounds)
         for name, peer, target in (("the REPL", "repl", 1.2), ("a process a proof", "process", 25)):
             if getattr(rounds[0], peer):
-                ratio = statistics.median(rates.ours / getattr(rates, peer) for rates in rounds)
+                ratios = [rates.ours / getattr(rates, peer) for rates in rounds]
                 detail = f"{ours:.1f} a CPU second; {statistics.median(getattr(r, peer) for r in rounds):.1f}"
-                yield Ratio(f"Lean verdicts, against {name}", ratio, target, detail)
+                yield Ratio(f"Verdicts on generated proofs, against {name}", ratios, target, detail)
 
     def lemmas(self) -> Iterator[Ratio]:
         """UCT's own share of the CPU time, and the network's training against PyTorch Geometric."""
         log.info("UCT")
         trees, prover, own, provers = lemmas.search(EXPANSIONS)
         detail = f"{own / provers:.0%} on top of {provers:.1f} s in {prover}"
-        yield Ratio("UCT, the prover's share of the CPU time", provers / (own + provers), 1 / 1.15, detail)
+        yield Ratio("UCT, the prover's share of the CPU time", [provers / (own + provers)], 1 / 1.15, detail)
         job = lemmas.graphs(trees, 5 * self.repeats)
-        ours = self._run("GCN", OURS, "lemmas:train", job)
-        peer = self._run("GCN", "PyTorch Geometric", "peers.geometric:train", job, "torch")
-        assert ours.counts == peer.counts, "the networks differ"
-        mine, theirs = (len(job["graphs"]) / result.median("epoch") for result in (ours, peer))
-        yield Ratio(
-            "GCN training", mine / theirs, 1.5, f"{mine:.0f} graphs a second; PyTorch Geometric {theirs:.0f}"
+        peer = Contender("peers.geometric:train", job, "torch")
+        rounds = self.referee.alternate(
+            "GCN", {OURS: Contender("lemmas:train", job), "PyTorch Geometric": peer}
+        )
+        assert len({result.counts["parameters"] for result in rounds[0].values()}) == 1, "the networks differ"
+        yield against("GCN training", rounds, 1.5, "epoch")
+        yield in_memory("GCN training", rounds)
+
+    def _words(self) -> Language:
+        return (
+            workloads.on_gpu(SHAPES / "qwen2.5-1.5b", self.repeats)
+            if self.gpu
+            else workloads.on_cpu(self.repeats)
         )
 
-    def _run(self, contest: str, contender: str, function: str, job: Any, environment: str = "") -> Result:
-        python = (
-            self.environments / f".venv-{environment}/bin/python" if environment else Path(sys.executable)
-        )
-        require(python.exists(), f"{contender} needs {python}, which `make bench` installs")
-        log.info("%s: %s", contest, contender)
-        self.results[contest, contender] = jobs.run(
-            python, function, job, self.out / f"{contest}-{contender}"
-        )
-        return self.results[contest, contender]
+    def _real(self, group: int) -> Language:
+        return workloads.real(self.text, self.repeats, group)
 
+    def _samplers(self, job: Language, only: str) -> dict[str, Contender]:
+        """`transformers` decodes every row until the last ends, so one timed run of it is long enough."""
+        return {OURS: Contender("language:sample", job)} | {
+            name: Contender(function, replace(job, repeats=1) if name == "transformers" else job, environment)
+            for name, (function, environment) in SAMPLERS.items()
+            if only in ("", name)
+        }
 
-def _against(name: str, case: str, ours: Result, peers: dict[str, Result], target: float) -> Ratio:
-    mine, theirs = ours.median(case), {peer: result.median(case) for peer, result in peers.items()}
-    detail = "; ".join([f"{mine:.1f} s", *(f"{peer} {seconds:.1f} s" for peer, seconds in theirs.items())])
-    return Ratio(name, min(theirs.values()) / mine, target, detail)
+    def _trainers(self, job: Language) -> dict[str, Contender]:
+        """Each with the precision and the micro-batch, in responses, that were its quickest on a part of the job."""
+        words, contenders = self._words().only("equal", "mixed").first(4), {}
+        for name, (function, environment) in TRAINERS.items():
+            trainer = name.split()[0]
+            trial = Contender(TRAINERS[trainer][0], words, TRAINERS[trainer][1])
+            best = self.referee.best(trainer, trial, {"dtype": ["bfloat16", "float32"], "micro": [8, 16, 32]})
+            if job.natural:  # Tunix takes no less than a group
+                choices = {"dtype": [best["dtype"]], "micro": [2, 4, 8] if trainer == "TRL" else [8]}
+                best = self.referee.best(
+                    f"{trainer} real", trial._replace(job=self._real(8).first(1)), choices
+                )
+            contenders[name] = Contender(function, replace(job, settings=best, repeats=1), environment)
+        return contenders

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ OFFLINE = {
 
 @dataclass(frozen=True, kw_only=True)
 class Language:
-    """Work for a language model. No token ends a response, so each has exactly the length given."""
+    """Work for a language model."""
 
     model: Path
     """A Hugging Face folder. If it has no weights they are random."""
@@ -35,6 +35,20 @@ class Language:
     """For each case, the length of each response in each group."""
     repeats: int
     gpu: bool
+    natural: bool = False
+    """A response stops at its end token. Otherwise none does, and each has exactly the length given."""
+    temperature: float = 1.0
+    settings: dict[str, Any] = field(default_factory=dict)
+    """A peer's `dtype` and `micro` batch, or this project's flags."""
+
+    def first(self, count: int) -> "Language":
+        """The same work on that many of its prompts."""
+        lengths = {case: groups[:count] for case, groups in self.lengths.items()}
+        return replace(self, prompts=self.prompts[:count], texts=self.texts[:count], lengths=lengths)
+
+    def only(self, case: str, *names: str) -> "Language":
+        """One of its cases, under each of these names or its own."""
+        return replace(self, lengths=dict.fromkeys(names or [case], self.lengths[case]))
 
     @property
     def group(self) -> int:
@@ -108,7 +122,7 @@ def fastest(products: dict[str, Callable[[], object]]) -> str:
 
 def run(python: Path, function: str, job: Any, stem: Path) -> Result:
     """Calls `module:function` of this package on the job, in a new process. Its output goes to STEM.log."""
-    asked, answered, log = (stem.with_suffix(suffix).absolute() for suffix in (".job", ".result", ".log"))
+    asked, answered, log = (Path(f"{stem}{suffix}").absolute() for suffix in (".job", ".result", ".log"))
     asked.write_bytes(pickle.dumps(job))
     code = f"from {__package__} import jobs; jobs.serve()"
     environment = os.environ | OFFLINE | {"JAX_ENABLE_COMPILATION_CACHE": "false"}

@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from experiments.benchmarks.speed import arithmetic
@@ -20,11 +20,12 @@ from plpo_jax.models import hugging_face, weights
 from plpo_jax.models.policy import Policy, make_policy
 from plpo_jax.rollout.groups import Collector
 from plpo_jax.rollout.jax_sampler import JaxSampler
+from plpo_jax.runs import tuning
 from plpo_jax.settings import TrainSettings
 from plpo_jax.training import objective
 from plpo_jax.training.loop import Loop
 from plpo_jax.training.prompts import PromptStream
-from plpo_jax.training.train import programs
+from plpo_jax.training.train import programs, tuned
 
 NEVER = (-1,)
 """As the end tokens."""
@@ -47,61 +48,66 @@ class Trivial(Task):
 
 
 def iterate(job: Language) -> Result:
-    """The training loop itself, with PLPO."""
-    model, policy, task, count = (
-        hugging_face.open_model(job.model),
-        _policy(job),
-        Trivial(job),
-        len(job.prompts),
-    )
-    schedule = Schedule(prompts=count, minibatch=count, group_size=job.group, temperature=1.0)
-    settings = TrainSettings(schedule=schedule, limits=policy.limits, devices=_devices(job))
-    steps, sampler = programs(policy, NEVER, settings)
+    """The training loop itself, with PLPO. The prompts repeat, so it is given no earlier rollouts to draft from."""
+    model, task, count = hugging_face.open_model(job.model), Trivial(job), len(job.prompts)
+    settings = _training(job)
+    policy = _policy(job, settings.devices)
+    steps, sampler = programs(policy, model.tokenizer.stop_ids if job.natural else NEVER, settings)
     collector = Collector(task, sampler, model.tokenizer, policy.limits.max_prompt_tokens)
     stream = PromptStream(task.prompts(), collector, holdout=0, seed=0)
     advantage = objective.make_advantage(settings.objective, job.group)
     loop, seconds = Loop(settings, stream, collector, advantage, Learner(steps, model)), []
     for task.iteration in range(job.iterations):
-        _, row = loop.iterate(task.iteration + 1)
-        trained = count * job.group // (2 if job.case_at(task.iteration) == "failing" else 1)
-        assert (row["loss/tokens"], row["nonfinite_updates"]) == (trained * job.longest, 0), row
+        groups, row = loop.iterate(task.iteration + 1)
+        tokens = sum(len(response) for group in groups for response in group.response_tokens)
+        trained = tokens // (2 if job.case_at(task.iteration) == "failing" else 1)
+        assert (row["loss/tokens"], row["nonfinite_updates"]) == (trained, 0), row
+        assert job.natural or tokens == count * job.group * job.longest
         seconds.append(row["seconds"])
-    return _result(policy, job.by_case(seconds))
+    return _result(settings.devices, job.by_case(seconds), tokens=tokens)
 
 
 def sample(job: Language) -> Result:
-    """The JAX sampler, on each case's lengths."""
-    policy, count = _policy(job), len(job.prompts)
-    params = _model(job).load(policy.mesh)
-    sampler = JaxSampler(policy, NEVER, group_size=job.group, batch=Devices().sample_batch, most=count)
+    """The JAX sampler, as an evaluation sets it up, on each case's lengths."""
+    config, count, model = hugging_face.read_config(job.model), len(job.prompts), _model(job)
+    work = tuning.Work(config, _limits(job), group_size=job.group)
+    devices = tuning.choose(work, Devices(**job.settings)).devices
+    policy = _policy(job, devices)
+    params, stop_ids = (
+        model.load(policy.mesh, policy.decoder.dtype),
+        model.tokenizer.stop_ids if job.natural else NEVER,
+    )
+    sizes: dict[str, Any] = {"group_size": job.group, "batch": devices.sample_batch, "most": count}
+    sampler, tokens = JaxSampler(policy, stop_ids, lockstep=devices.lockstep, **sizes), list[int]()
 
     def generate(lengths: list[list[int]]) -> None:
-        for group in sampler.sample(params, job.prompts, range(count), lengths):
-            assert list(map(len, group.responses)) == lengths[group.prompt]
+        groups = sorted(sampler.sample(params, job.prompts, range(count), lengths))
+        drawn = [list(map(len, group.responses)) for group in groups]
+        assert job.natural or drawn == lengths
+        tokens.append(sum(map(sum, drawn)))
 
-    return _result(
-        policy, {case: repeat(partial(generate, n), job.repeats) for case, n in job.lengths.items()}
-    )
+    seconds = {case: repeat(partial(generate, n), job.repeats) for case, n in job.lengths.items()}
+    return _result(devices, seconds, tokens=tokens[-1], **sampler.counts)
 
 
 def update(job: Language) -> Result:
     """Gradient and AdamW step on random responses. Counts their arithmetic, and the machine's rate between runs."""
-    policy, rng, ((case, lengths),) = _policy(job), np.random.default_rng(0), job.lengths.items()
+    devices, rng, ((case, lengths),) = _training(job).devices, np.random.default_rng(0), job.lengths.items()
+    policy = _policy(job, devices)
     samples = [
         Sample(prompt, tuple(rng.integers(policy.vocabulary, size=length).tolist()))
         for prompt, group in zip(job.prompts, lengths, strict=True)
         for length in group
     ]
-    tokens = _devices(job).micro_batch_tokens
-    learner = Learner(
-        Steps(policy, Loss(losses.plpo), Optimiser(), tokens=tokens, samples=len(samples)), _model(job)
+    steps = Steps(
+        policy, Loss(losses.plpo), Optimiser(), tokens=devices.micro_batch_tokens, samples=len(samples)
     )
-    seconds, rates = [], []
+    learner, seconds, rates = Learner(steps, _model(job)), [], []
     for _ in range(1 + job.repeats):
         seconds += repeat(lambda: learner.update(samples)["updates"], 0)
         rates.append(arithmetic.product_rate(policy.decoder.dtype, 8192 if job.gpu else 2048))
-    counts = {"flop": arithmetic.of_update(policy.decoder.config, samples), "rate": statistics.median(rates)}
-    return replace(_result(policy, {case: seconds}), counts=counts)
+    flop = arithmetic.of_update(policy.decoder.config, samples)
+    return _result(devices, {case: seconds}, flop=flop, rate=statistics.median(rates))
 
 
 def memory(job: Language) -> Result:
@@ -116,15 +122,21 @@ def memory(job: Language) -> Result:
     return Result({}, counts=counts)
 
 
-def _devices(job: Language) -> Devices:
-    """Like its peers, it recomputes no layer. A row holds two groups on a CPU, and several responses on a GPU."""
-    return Devices(remat=False, micro_batch_tokens=4096 if job.gpu else 960)
+def _limits(job: Language) -> Limits:
+    return Limits(max_prompt_tokens=max(map(len, job.prompts)), max_response_tokens=job.longest)
 
 
-def _policy(job: Language, devices: Devices | None = None) -> Policy:
+def _training(job: Language) -> TrainSettings:
+    """One update an iteration, with the defaults that `plpo train` would choose."""
+    count = len(job.prompts)
+    schedule = Schedule(prompts=count, minibatch=count, group_size=job.group, temperature=job.temperature)
+    settings = TrainSettings(schedule=schedule, limits=_limits(job), devices=Devices(**job.settings))
+    return tuned(hugging_face.read_config(job.model), settings)[0]
+
+
+def _policy(job: Language, devices: Devices) -> Policy:
     config = hugging_face.read_config(job.model)
-    limits = Limits(max_prompt_tokens=len(job.prompts[0]), max_response_tokens=job.longest)
-    return make_policy(config, limits, devices or _devices(job), temperature=1.0, vocabulary=config.vocab)
+    return make_policy(config, _limits(job), devices, temperature=job.temperature, vocabulary=config.vocab)
 
 
 def _model(job: Language) -> hugging_face.Model:
@@ -138,6 +150,6 @@ def _model(job: Language) -> hugging_face.Model:
     )
 
 
-def _result(policy: Policy, seconds: dict[str, list[float]]) -> Result:
+def _result(devices: Devices, seconds: dict[str, list[float]], **counts: float) -> Result:
     peak = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
-    return Result(seconds, f"JAX {jax.__version__}, {jnp.dtype(policy.decoder.dtype)}", peak_gb=peak / 1e9)
+    return Result(seconds, f"JAX {jax.__version__}, {devices.dtype}", counts, peak / 1e9)

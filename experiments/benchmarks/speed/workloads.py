@@ -5,10 +5,12 @@ import random
 from pathlib import Path
 from statistics import NormalDist
 
+from experiments.benchmarks.speed import theorems
 from experiments.benchmarks.speed.jobs import Language
+from experiments.benchmarks.speed.theorems import MODEL
+from plpo_jax import Schedule
 from plpo_jax.models import hugging_face
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GROUP = 8
 WORDS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "plus", "times", "minus", "equals")
 
@@ -27,6 +29,23 @@ def on_cpu(
         "uneven": uneven(groups, response // 2, 0.9, 5 * response),
     }
     return Language(model=folder, prompts=prompts, texts=texts, lengths=lengths, repeats=repeats, gpu=False)
+
+
+def real(folder: Path, repeats: int, group: int, groups: int = 8) -> Language:
+    """Held-out theorems, for the model that `theorems.prover` keeps in the folder, at the default temperature."""
+    model = theorems.prover(folder)
+    form, problems = theorems.held_out(folder, groups)
+    tokenizer, texts = hugging_face.read_tokenizer(model), [form.prompt(problem).text for problem in problems]
+    return Language(
+        model=model,
+        prompts=[tokenizer.encode_prompt(text, chat=False) for text in texts],
+        texts=texts,
+        lengths={"real": [[theorems.LIMITS.max_response_tokens] * group] * groups},
+        repeats=repeats,
+        gpu=False,
+        natural=True,
+        temperature=Schedule.temperature,
+    )
 
 
 def on_gpu(

@@ -24,6 +24,8 @@ from plpo_jax.models import attention, fused, sharding
 from plpo_jax.models.lora import merge
 from plpo_jax.models.weights import Params
 from plpo_jax.rollout.jax_sampler import JaxSampler
+from plpo_jax.rollout.paged.drafts import Earlier
+from plpo_jax.rollout.paged.programs import Programs
 from plpo_jax.runs.checkpoints import Checkpoints
 from plpo_jax.training.device_check import plain
 from plpo_jax.training.device_check.report import Error, Rate
@@ -77,9 +79,21 @@ def float32(rig: Rig) -> Findings:
 
 
 def sampler(rig: Rig) -> Findings:
-    """Prefill, decoding from the caches and retiring finished rows: greedily, and at the temperature."""
-    yield from _greedy(rig, rig.sampler(), rig.model(_sharper(rig.params)).load(rig.one_device), rig.params)
-    drawn, seconds = _timed(partial(_sample, rig, rig.sampler(), rig.model().load(rig.one_device)))
+    """Pages, forks, bursts and drafts: greedily, and at the temperature."""
+    yield from _sampling(rig, rig.sampler())
+
+
+def lockstep(rig: Rig) -> Findings:
+    """The same for `--lockstep`, whose rate shows whether that flag helps on this device."""
+    plain_form = copy.copy(rig.sampler())
+    plain_form.lockstep = True
+    yield from _sampling(rig, plain_form)
+
+
+def _sampling(rig: Rig, sampler: JaxSampler) -> Findings:
+    yield from _greedy(rig, sampler, rig.model(_sharper(rig.params)).load(rig.one_device), rig.params)
+    draw = partial(_sample, rig, sampler, rig.model().load(rig.one_device))
+    drawn, (_, seconds) = draw(), _timed(draw)
     scores = plain.score(rig.plain, rig.params, drawn, rig.size.prompt + rig.size.response)
     # Wherever a token is drawn, the mean of its log-prob is minus the entropy.
     bias = np.sum(scores.logp + scores.entropy) / np.sqrt(scores.variance.sum())
@@ -103,13 +117,15 @@ def lora(rig: Rig) -> Findings:
 def donation(rig: Rig) -> Findings:
     """Updates and decoding reuse their inputs' memory, and what they leave is right."""
     steps, decoder = copy.copy(rig.steps()), copy.copy(rig.sampler())
-    sums, updates, decodes = _watch(steps, "accumulate"), _watch(steps, "apply"), _watch(decoder, "decode")
+    decoder.programs = copy.copy(decoder.programs)
+    sums, updates = _watch(steps, "accumulate"), _watch(steps, "apply")
+    decodes = _watch(decoder.programs, "layers")
     learner = Learner(steps, rig.model())
     learner.remember()
     learner.update(rig.samples)
     learner.update(rig.samples)
     _sample(rig, decoder, learner.weights())
-    for what, calls, place in (("weights", updates, 0), ("gradients", sums, 0), ("caches", decodes, 3)):
+    for what, calls, place in (("weights", updates, 0), ("gradients", sums, 0), ("caches", decodes, 1)):
         given = jax.tree.leaves([call[place] for call in calls])
         kept = sum(x.nbytes for x in given if not x.is_deleted()) / sum(x.nbytes for x in given)
         yield Error(f"{what} not donated, share", kept, NOT_DONATED)
@@ -173,6 +189,7 @@ CHECKS: dict[str, Callable[[Rig], Findings]] = {
     "bfloat16": bfloat16,
     "float32": float32,
     "sampler": sampler,
+    "lockstep": lockstep,
     "lora": lora,
     "sharding": sharded,
     "checkpoint": checkpoint,
@@ -223,14 +240,21 @@ def _learning(
 
 
 def _greedy(rig: Rig, sampler: JaxSampler, sharper: Params, params: Params) -> Findings:
-    """Where two tokens nearly tie, rounding may choose either. So the error is how far behind the chosen one is."""
-    drawn = _sample(rig, sampler, sharper)
+    """Where two tokens nearly tie, rounding may choose either. So the error is how far behind the chosen one is.
+
+    The second time it drafts from the first time's responses.
+    """
+    drawn, sampler = _sample(rig, sampler, sharper), copy.copy(sampler)
+    sampler.earlier = Earlier()
+    for one in drawn:
+        sampler.earlier.add(one.prompt, [*sampler.earlier.of(one.prompt), one.response])
+    drawn = list({one.text: one for one in drawn + _sample(rig, sampler, sharper)}.values())
     scores = plain.score(rig.plain, params, drawn, rig.size.prompt + rig.size.response)
     yield Error("greedy tokens, most nats behind", float(np.max(scores.best - scores.logp)), GREEDY)
 
 
 def _sample(rig: Rig, sampler: JaxSampler, params: Params) -> list[Sample]:
-    """One response in four runs to the limit, so the others retire."""
+    """One response in four runs to the limit, so the others leave room."""
     rng, members, limit = np.random.default_rng(6), range(rig.size.group), rig.size.response
     prompts = [rig.tokens(rng, rig.size.prompt) for _ in members]
     budgets = [[limit // 2 if (i + j) % 4 else limit for j in members] for i in members]
@@ -253,7 +277,7 @@ def _sharper(params: Params) -> Params:
     return params | {"final_norm": SHARPER * params["final_norm"]}
 
 
-def _watch(owner: Steps | JaxSampler, name: str) -> list[tuple[Any, ...]]:
+def _watch(owner: Steps | Programs, name: str) -> list[tuple[Any, ...]]:
     """The arguments of each later call of that program."""
     program, calls = getattr(owner, name), []
 

@@ -21,6 +21,7 @@ from plpo_jax.models.policy import Policy, make_policy
 from plpo_jax.models.tokenizer import Tokens
 from plpo_jax.models.weights import Params, Weight
 from plpo_jax.rollout.jax_sampler import JaxSampler
+from plpo_jax.rollout.paged import sizes
 from plpo_jax.settings import Devices, Limits, Optimiser
 from plpo_jax.training.device_check import plain
 
@@ -173,15 +174,22 @@ class Rig:
 
     def _make_sampler(self, mesh: Mesh, devices: Devices) -> JaxSampler:
         policy, group = self._policy(mesh, self.size.prompt, self.size.response, devices), self.size.group
-        return JaxSampler(policy, (self.plain.vocabulary,), group_size=group, batch=group**2, most=group)
+        sampler = JaxSampler(policy, (self.plain.vocabulary,), group_size=group, batch=group**2, most=group)
+        sampler.shapes = sizes.choose(policy, sampler.shapes.prompts[0], group, accelerator=True)
+        return sampler
 
     def _policy(self, mesh: Mesh, prompt: int, response: int, devices: Devices) -> Policy:
         limits = Limits(max_prompt_tokens=prompt, max_response_tokens=response)
         policy = make_policy(
             self.config, limits, devices, temperature=TEMPERATURE, vocabulary=self.plain.vocabulary, mesh=mesh
         )
-        # An accelerator takes the vocabulary and the cache whole. Here a CPU does too.
-        return replace(policy, vocabulary_block=self.config.vocab, cache_block=response)
+        # An accelerator takes the vocabulary and the cache whole, and is narrow throughout. Here a CPU does so too.
+        return replace(
+            policy,
+            decoder=policy.decoder.clone(wide=False),
+            vocabulary_block=self.config.vocab,
+            cache_block=response,
+        )
 
 
 def rounded(array: np.ndarray) -> np.ndarray:

@@ -51,14 +51,24 @@ def test_micro_batches_sum_to_the_whole_minibatch(batch, name):
             assert statistics[key] == pytest.approx(float(totals[key]), abs=1e-5)
 
 
+def test_a_row_that_is_not_full_is_cut_short_and_nothing_changes(batch):
+    learner = plain.learner(tokens=128, block=8)
+    learner.steps.shorter = [64]
+    lengths = [rows.tokens.shape[1] for _, (rows, _) in packing.pack(batch[:-4], learner.steps.shape, [64])]
+    assert lengths == [128, 64]
+    whole, _ = plain.gradient(toy.random_params(), batch[:-4], LOSSES["plpo"])
+    toy.assert_close(learner.gradient(batch[:-4])[0], whole)
+
+
 def test_remat_changes_nothing(batch):
     gradient, _ = plain.learner(tokens=64, block=8, devices={"remat": False}).gradient(batch)
     toy.assert_close(gradient, plain.gradient(toy.random_params(), batch, LOSSES["plpo"])[0])
 
 
-def test_bfloat16_arithmetic_gives_a_close_fp32_gradient(batch):
+@pytest.mark.parametrize("remat", [True, False])
+def test_bfloat16_arithmetic_gives_a_close_fp32_gradient(batch, remat):
     gradient, _ = plain.learner(
-        LOSSES["likelihood"], tokens=64, block=8, devices={"dtype": "bfloat16"}
+        LOSSES["likelihood"], tokens=64, block=8, devices={"dtype": "bfloat16", "remat": remat}
     ).gradient(batch)
     expected, _ = plain.gradient(toy.random_params(), batch, LOSSES["likelihood"])
     assert {leaf.dtype for leaf in jax.tree.leaves(gradient)} == {np.dtype("float32")}

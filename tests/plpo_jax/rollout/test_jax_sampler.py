@@ -61,10 +61,10 @@ def test_responses_follow_the_whole_tempered_distribution_over_the_tokenizers_id
 @pytest.fixture(scope="module")
 def sampler():
     limits = Limits(max_prompt_tokens=256, max_response_tokens=8)
-    return JaxSampler(toy.policy(limits=limits), STOPS, group_size=4, batch=8, most=5)
+    return JaxSampler(toy.policy(limits=limits), STOPS, group_size=4, batch=8, most=5, lockstep=True)
 
 
-def test_a_group_depends_on_its_own_prompt_and_seed_alone(sampler):
+def test_in_lockstep_a_group_depends_on_its_own_prompt_and_seed_alone(sampler):
     together = sample(sampler, PROMPTS, range(5))
     assert sample(sampler, [PROMPTS[3], (2,) * 200], [3, 0])[0] == together[3]
     twice = sample(sampler, [PROMPTS[0]] * 2, [0, 1])
@@ -72,7 +72,7 @@ def test_a_group_depends_on_its_own_prompt_and_seed_alone(sampler):
     assert all(len(set(group)) > 1 for group in together)
 
 
-def test_there_is_one_compilation_for_each_bucket_and_size(sampler):
+def test_in_lockstep_there_is_one_compilation_for_each_bucket_and_size(sampler):
     for length in (1, 7, 128, 129, 200, 256):
         sample(sampler, [(3,) * length] * (1 + length % 3), range(3))
     assert sampler.prefill._cache_size() == len(sampler.buckets) == 2
@@ -85,7 +85,7 @@ def test_retiring_rows_and_reading_the_cache_in_blocks_change_no_token():
     for block, retiring in ((6, True), (40, False)):
         policy = toy.policy(limits=Limits(max_prompt_tokens=12, max_response_tokens=40))
         policy = replace(policy, cache_block=block)
-        sampler = JaxSampler(policy, (-1,), group_size=8, batch=80, most=10)
+        sampler = JaxSampler(policy, (-1,), group_size=8, batch=80, most=10, lockstep=True)
         sampler.sizes = sampler.sizes if retiring else sampler.sizes[:1]
         results.append(sorted(sampler.sample(PARAMS, prompts, range(10), budgets)))
         assert sampler.decode._cache_size() == (4 if retiring else 1)

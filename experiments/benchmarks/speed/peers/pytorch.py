@@ -31,7 +31,10 @@ def load(job: Language, dtype: str) -> Any:
         model = kind.from_config(
             transformers.AutoConfig.from_pretrained(job.model), dtype=getattr(torch, dtype)
         )
-    model.generation_config = transformers.GenerationConfig(do_sample=True, top_k=0, pad_token_id=0)
+    ends = model.generation_config.eos_token_id if job.natural else None
+    model.generation_config = transformers.GenerationConfig(
+        do_sample=True, top_k=0, temperature=job.temperature, pad_token_id=0, eos_token_id=ends
+    )
     return model.to("cuda" if job.gpu else "cpu")
 
 
@@ -43,11 +46,12 @@ def sample(job: Language) -> Result:
     def generate(lengths: list[list[int]]) -> None:
         """A batch is decoded until its longest response ends, since `generate` retires no row."""
         for start in range(0, len(lengths), at_once):
-            prompts = torch.tensor(job.prompts[start : start + at_once], device=model.device)
+            rows = [torch.tensor(ids, device=model.device) for ids in job.prompts[start : start + at_once]]
+            prompts = torch.nn.utils.rnn.pad_sequence(rows, True, -1, "left")
             longest = max(map(max, lengths[start : start + at_once]))
             options = {"max_new_tokens": longest, "num_return_sequences": job.group}
-            ids = model.generate(prompts, attention_mask=torch.ones_like(prompts), **options).cpu()
-            assert ids.shape[1] == prompts.shape[1] + longest
+            ids = model.generate(prompts.relu(), attention_mask=(prompts >= 0).long(), **options).cpu()
+            assert job.natural or ids.shape[1] == prompts.shape[1] + longest
 
     return _result(
         job, {case: repeat(partial(generate, n), job.repeats) for case, n in job.lengths.items()}, dtype

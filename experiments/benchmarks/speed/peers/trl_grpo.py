@@ -1,21 +1,31 @@
 """TRL's `GRPOTrainer`: one generation and one optimiser step an iteration, with no reference model."""
 
 import itertools
+import os
 import tempfile
 import time
+from functools import partial
 from typing import Any
 
-import datasets
-import transformers
-import trl
-
 from experiments.benchmarks.speed.jobs import Language, Result
-from experiments.benchmarks.speed.peers.pytorch import load, precision
+from experiments.benchmarks.speed.peers import vllm_cpu
+
+WARM_UP = 80
+"""Characters of each prompt in the first iteration. Nothing is compiled, so it need not be a whole one."""
 
 
-def iterate(job: Language) -> Result:
-    """Times each step of TRL's GRPO trainer."""
-    dtype, marks = precision(), []
+def iterate(job: Language, *, vllm: bool = False) -> Result:
+    """Times each step of TRL's GRPO trainer. With `vllm`, that samples in the same process."""
+    os.environ.update(vllm_cpu.ENVIRONMENT | {"MASTER_ADDR": "127.0.0.1"} if vllm else {})
+    import datasets
+    import transformers
+    import trl
+
+    from experiments.benchmarks.speed.peers.pytorch import load
+
+    dtype, micro, marks, tokens = job.settings["dtype"], job.settings["micro"], [], []
+    texts = [text[-WARM_UP:] for text in job.texts] + job.texts * (job.iterations - 1)
+    unending = {"ignore_eos": True} if vllm else {"min_new_tokens": job.longest}
 
     class Clock(transformers.TrainerCallback):
         def on_train_begin(self, *_: Any, **__: Any) -> None:
@@ -24,7 +34,8 @@ def iterate(job: Language) -> Result:
         on_step_end = on_train_begin
 
     def reward(prompts: list[str], completion_ids: list[list[int]], **_: Any) -> list[float]:
-        assert {len(ids) for ids in completion_ids} == {job.longest}
+        assert job.natural or {len(ids) for ids in completion_ids} == {job.longest}
+        tokens.append(sum(map(len, completion_ids)))
         return [job.reward(len(marks) - 1, prompt, i) for i, prompt in enumerate(prompts)]
 
     with tempfile.TemporaryDirectory() as folder:
@@ -32,10 +43,16 @@ def iterate(job: Language) -> Result:
             output_dir=folder,
             max_steps=job.iterations,
             num_generations=job.group,
-            per_device_train_batch_size=job.group,
-            gradient_accumulation_steps=len(job.prompts),
+            per_device_train_batch_size=micro,
+            gradient_accumulation_steps=len(job.prompts) * job.group // micro,
+            shuffle_dataset=False,
+            temperature=job.temperature,
+            use_vllm=vllm,
+            vllm_mode="colocate",
+            vllm_max_model_length=max(map(len, job.prompts)) + job.longest + 1,
+            vllm_importance_sampling_correction=False,  # which would cost it another forward pass
             max_completion_length=job.longest,
-            generation_kwargs={"min_new_tokens": job.longest},
+            generation_kwargs=None if job.natural else unending,
             pad_to_multiple_of=None,
             beta=0.0,
             gradient_checkpointing=False,
@@ -49,8 +66,12 @@ def iterate(job: Language) -> Result:
             load(job, dtype),
             reward,
             config,
-            datasets.Dataset.from_dict({"prompt": job.texts}),
+            datasets.Dataset.from_dict({"prompt": texts}),
             processing_class=transformers.AutoTokenizer.from_pretrained(job.model, padding_side="left"),
             callbacks=[Clock()],
         ).train()
-    return Result(job.by_case([b - a for a, b in itertools.pairwise(marks)]), f"{trl.__version__}, {dtype}")
+    seconds = job.by_case([b - a for a, b in itertools.pairwise(marks)])
+    return Result(seconds, f"{trl.__version__}, {dtype}, micro-batches of {micro}", {"tokens": tokens[-1]})
+
+
+with_vllm = partial(iterate, vllm=True)

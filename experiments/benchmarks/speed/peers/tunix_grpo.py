@@ -17,14 +17,16 @@ from tunix.rl import rl_cluster
 from tunix.rl.grpo import grpo_learner
 from tunix.rl.rollout import base_rollout
 
-from experiments.benchmarks.speed.jobs import Language, Result, fastest
+from experiments.benchmarks.speed.jobs import Language, Result
 
 
 def iterate(job: Language) -> Result:
     """Times each step of Tunix's GRPO learner."""
-    dtype, marks = fastest({name: _product(name) for name in ("float32", "bfloat16")}), []
+    dtype, marks = job.settings["dtype"], []
     mesh = jax.make_mesh((1, 1), ("fsdp", "tp"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
-    shape, prompt_tokens = _shape(job), len(job.prompts[0])
+    shape, prompt_tokens = _shape(job), max(map(len, job.prompts))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(job.model, bos_token=None)  # or Tunix adds it
+    groups = max(1, job.settings["micro"] // job.group)
     config = rl_cluster.ClusterConfig(
         role_to_mesh=dict.fromkeys(rl_cluster.Role, mesh),
         training_config=rl_cluster.RLTrainingConfig(
@@ -32,20 +34,20 @@ def iterate(job: Language) -> Result:
             eval_every_n_steps=10**6,
             max_steps=job.iterations,
             mini_batch_size=len(job.prompts),
-            train_micro_batch_size=1,
+            train_micro_batch_size=groups,
             rollout_micro_batch_size=len(job.prompts),
         ),
         rollout_config=base_rollout.RolloutConfig(
             max_tokens_to_generate=job.longest,
             max_prompt_length=prompt_tokens,
             kv_cache_size=prompt_tokens + job.longest,
-            temperature=1.0,
-            eos_tokens=[shape.vocab_size],
+            temperature=job.temperature,
+            eos_tokens=[tokenizer.eos_token_id if job.natural else shape.vocab_size],
         ),
     )
     cluster = rl_cluster.RLCluster(
         actor=params.create_model_from_safe_tensors(str(job.model), shape, mesh, jnp.dtype(dtype)),
-        tokenizer=transformers.AutoTokenizer.from_pretrained(job.model, bos_token=None),  # or Tunix adds it
+        tokenizer=tokenizer,
         cluster_config=config,
     )
 
@@ -68,7 +70,10 @@ def iterate(job: Language) -> Result:
         learner.train(batches())
     mark()
     seconds = [b - a for a, b in itertools.pairwise(marks)]
-    return Result(job.by_case(seconds), f"{version('google-tunix')}, JAX {jax.__version__}, {dtype}")
+    return Result(
+        job.by_case(seconds),
+        f"{version('google-tunix')}, JAX {jax.__version__}, {dtype}, micro-batches of {groups * job.group}",
+    )
 
 
 def _shape(job: Language) -> Any:
@@ -85,8 +90,3 @@ def _shape(job: Language) -> Any:
         norm_eps=config.rms_norm_eps,
         weight_tying=config.tie_word_embeddings,
     )
-
-
-def _product(dtype: str) -> Any:
-    x = jnp.ones((1024, 1024), dtype)
-    return lambda: (x @ x).block_until_ready()

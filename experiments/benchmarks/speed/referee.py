@@ -1,0 +1,138 @@
+"""Running contenders: each in a process of its own, in turns, and each peer with the settings that suit it best."""
+
+import json
+import logging
+import statistics
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from experiments.benchmarks.speed import jobs
+from experiments.benchmarks.speed.jobs import Result
+from plpo_base import require
+
+log = logging.getLogger(__name__)
+
+OURS = "plpo-jax"
+BEHIND = 1.5
+"""A peer that takes this many times as long as the quickest one is not run again."""
+
+
+class Contender(NamedTuple):
+    """`module:function` of this package, its job, and the peer's environment if it has one."""
+
+    function: str
+    job: Any
+    environment: str = ""
+
+
+Rounds = list[dict[str, Result]]
+"""In each round, each contender's result."""
+
+
+class Ratio(NamedTuple):
+    """One row of the table: how this project compares in each round, and the least that it should reach."""
+
+    name: str
+    ratios: Sequence[float]
+    target: float
+    detail: str
+
+    @property
+    def ratio(self) -> float:
+        """The median."""
+        return statistics.median(self.ratios)
+
+
+@dataclass
+class Referee:
+    """Keeps every result, and each run's log in `out`."""
+
+    out: Path
+    environments: Path
+    rounds: int
+    results: dict[tuple[str, str], Result] = field(default_factory=dict)
+    """The latest, by contest and contender."""
+
+    def run(self, contest: str, name: str, contender: Contender) -> Result:
+        """One contender, once."""
+        function, job, environment = contender
+        python = (
+            self.environments / f".venv-{environment}/bin/python" if environment else Path(sys.executable)
+        )
+        require(python.exists(), f"{name} needs {python}, which `make bench` installs")
+        result = self.results[contest, name] = jobs.run(python, function, job, self.out / f"{contest}-{name}")
+        times = ", ".join(f"{case} {result.median(case):.1f} s" for case in result.seconds)
+        log.info(
+            "%s: %s: %s; %.1f GB; %s; %s",
+            contest,
+            name,
+            times,
+            result.peak_gb,
+            result.settings,
+            result.counts,
+        )
+        return result
+
+    def alternate(self, contest: str, contenders: Mapping[str, Contender]) -> Rounds:
+        """All in turn, in each round. Every other round goes backwards, so a drift in the machine favours none."""
+        rounds: Rounds = []
+        for number in range(self.rounds):
+            names = [OURS, *close(rounds[0])] if rounds else list(contenders)
+            rounds.append(
+                {name: self.run(contest, name, contenders[name]) for name in names[:: (-1) ** number]}
+            )
+        return rounds
+
+    def best(self, name: str, trial: Contender, choices: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+        """The quickest value of each setting in turn, starting from the first of each. The times are kept in `out`."""
+        path = self.out / "sweep.json"
+        times, settings = (
+            json.loads(path.read_text()) if path.exists() else {},
+            {k: v[0] for k, v in choices.items()},
+        )
+
+        def seconds(tried: dict[str, Any]) -> float:
+            if (key := " ".join(map(str, [name, *tried.values()]))) not in times:
+                result = self.run(
+                    "sweep", key, trial._replace(job=replace(trial.job, settings=tried, repeats=1))
+                )
+                times[key] = _total(result)
+                path.write_text(json.dumps(times, indent=2))
+            return times[key]
+
+        for setting, values in choices.items():
+            options = [settings | {setting: value} for value in values]
+            settings = min(options, key=seconds) if len(options) > 1 else settings
+        return settings
+
+
+def close(results: Mapping[str, Result]) -> list[str]:
+    """The peers that are not far behind the quickest of them."""
+    times = {name: _total(result) for name, result in results.items() if name != OURS}
+    return [name for name, seconds in times.items() if seconds < BEHIND * min(times.values())]
+
+
+def against(name: str, rounds: Rounds, target: float, case: str, theirs: str = "") -> Ratio:
+    """The quickest peer's time over this project's, within each round. The peers' case may have another name."""
+
+    def seconds(contender: str, results: dict[str, Result]) -> float:
+        return results[contender].median(case if contender == OURS else theirs or case)
+
+    ratios = [min(seconds(peer, one) for peer in one if peer != OURS) / seconds(OURS, one) for one in rounds]
+    medians = {who: statistics.median(seconds(who, one) for one in rounds if who in one) for who in rounds[0]}
+    return Ratio(name, ratios, target, "; ".join(f"{who} {median:.1f} s" for who, median in medians.items()))
+
+
+def in_memory(name: str, rounds: Rounds) -> Ratio:
+    """The least of the peers' peaks over this project's."""
+    peaks = {who: max(one[who].peak_gb for one in rounds if who in one) for who in rounds[0]}
+    least = min(peak for who, peak in peaks.items() if who != OURS)
+    detail = "; ".join(f"{who} {peak:.1f} GB" for who, peak in peaks.items())
+    return Ratio(f"{name}, peak memory", [least / one[OURS].peak_gb for one in rounds], 1, detail)
+
+
+def _total(result: Result) -> float:
+    return sum(map(result.median, result.seconds))

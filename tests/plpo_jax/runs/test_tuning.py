@@ -1,0 +1,88 @@
+import json
+import logging
+from dataclasses import replace
+
+import jax
+import pytest
+
+from experiments.benchmarks.speed.contests import SHAPES
+from plpo_jax import flags
+from plpo_jax.cli.options import parse
+from plpo_jax.models import hugging_face, sharding
+from plpo_jax.runs import tuning
+from plpo_jax.settings import Auto, Devices, Limits, Optimiser
+from plpo_jax.training.train import train
+from tests import toy
+from tests.plpo_jax.training.test_train import PARAMS, settings
+
+QWEN = hugging_face.read_config(SHAPES / "qwen2.5-1.5b")
+WORK = tuning.Work(QWEN, Limits(), Optimiser(), groups=8, group_size=8)
+
+
+def chosen(gigabytes, work=WORK, compiled=None, **given):
+    mesh = sharding.make_mesh(devices=jax.devices()[:1])
+    return tuning.choose(
+        work, Devices(**given), compiled=compiled, mesh=mesh, memory=gigabytes * 10**9
+    ).devices
+
+
+def test_less_memory_gives_smaller_batches_and_then_recomputation():
+    large, small = chosen(140), chosen(38)
+    assert (large.dtype, large.remat, large.micro_batch_tokens, large.sample_batch) == (
+        "bfloat16",
+        False,
+        4096,
+        512,
+    )
+    assert small.remat and 8 <= small.sample_batch < 128 and small.sample_batch % 8 == 0
+    assert chosen(38, WORK._replace(optimiser=Optimiser(lora_rank=8))).sample_batch > small.sample_batch
+    assert chosen(1).sample_batch == 8
+
+
+def test_a_given_setting_stays_even_if_it_equals_the_fallback():
+    given = {"dtype": "float32", "remat": True, "micro_batch_tokens": 512, "sample_batch": 128}
+    assert chosen(140, **given) == Devices(**given)
+    parsed = parse(Devices, "plpo", ["--remat", "--sample-batch", "128"])
+    built = flags.build(Devices, flags.values(parsed))
+    for devices in parsed, built:
+        assert [isinstance(getattr(devices, name), Auto) for name in tuning.CHOSEN[1:]] == [
+            False,
+            True,
+            False,
+        ]
+
+
+def test_the_compiler_decides_a_close_case_and_is_not_asked_otherwise():
+    assert not chosen(45, compiled=lambda *_: 0).remat and chosen(45, compiled=lambda *_: 10**12).remat
+    assert not chosen(140, compiled=lambda *_: pytest.fail("compiled")).remat
+
+
+@pytest.mark.parametrize(
+    ("able", "config", "dtype"), [(1, QWEN, "bfloat16"), (0, QWEN, "float32"), (1, toy.CONFIG, "float32")]
+)
+def test_a_cpu_takes_bfloat16_only_where_it_is_quicker(able, config, dtype, monkeypatch):
+    monkeypatch.setattr(tuning, "_has_bfloat16", lambda: able)
+    assert tuning.choose(WORK._replace(config=config), Devices()).devices.dtype == dtype
+
+
+def test_a_run_prints_its_choice_and_keeps_it(tmp_path, caplog, monkeypatch):
+    free, path = replace(settings(iterations=1), devices=Devices()), tmp_path / "run.json"
+    work = tuning.Work(toy.CONFIG, free.limits, free.optimiser, 2, 4)
+    monkeypatch.setattr(tuning, "log", logging.getLogger("choice"))
+    with caplog.at_level(logging.INFO, "choice"):
+        train(toy.model(PARAMS), toy.Letters(), tmp_path, free)
+    assert "--dtype float32 --no-remat --micro-batch-tokens" in caplog.text
+
+    manifest = json.loads(path.read_text())
+    manifest["notes"]["chosen"]["sample_batch"] = 12
+    path.write_text(json.dumps(manifest))
+    assert tuning.choose(work, Devices(), tmp_path).devices.sample_batch == 12
+    assert tuning.choose(work, Devices(sample_batch=8), tmp_path).devices.sample_batch == 8
+    with monkeypatch.context() as other:
+        other.setattr(tuning, "_memory", lambda _: 10**13)
+        assert tuning.choose(work, Devices(), tmp_path).devices.sample_batch == 256
+
+    del manifest["notes"]  # as a released run has it
+    path.write_text(json.dumps(manifest))
+    released = Devices(dtype="float32", remat=True, micro_batch_tokens=512, sample_batch=128)
+    assert tuning.choose(work._replace(config=QWEN), Devices(), tmp_path).devices == released
