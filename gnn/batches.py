@@ -10,6 +10,8 @@ from jaxtyping import ArrayLike, Int
 from gnn.graphs import Graph
 
 MIN_NODES = 256
+MIN_ACTIONS = 256
+"""Less room for actions than this saves too little to be worth another compiled shape."""
 
 
 class Batch(NamedTuple):
@@ -24,13 +26,19 @@ class Batch(NamedTuple):
 
 
 def batch(graphs: Sequence[Graph], *, slots: int | None = None, fine: bool = False) -> Batch:
-    """There is room for `slots` graphs. Sizes double from one shape to the next, or in two steps if `fine`."""
+    """There is room for `slots` graphs. Sizes double from one shape to the next.
+
+    If `fine`, they double in two steps, and the room for actions shrinks to fit. At the paper's sizes, the head's
+    products for one action are as large as all the layers' for eight nodes.
+    """
     slots = slots or len(graphs)
     joined = jraph.batch_np([_as_jraph(graph) for graph in graphs])
     offsets = np.cumsum(joined.n_node) - joined.n_node
     actions = np.concatenate([graph.actions + offset for graph, offset in zip(graphs, offsets, strict=True)])
     owners = np.repeat(np.arange(len(graphs)), [len(graph.actions) for graph in graphs])
     nodes, edges, room = _capacity(len(joined.nodes), len(joined.senders), len(actions), fine)
+    while fine and room // 2 >= max(len(actions), MIN_ACTIONS):
+        room //= 2
     return Batch(
         jraph.pad_with_graphs(joined, nodes, edges, slots + 1),
         np.pad(actions, (0, room - len(actions)), constant_values=nodes - 1).astype(np.int32),

@@ -1,9 +1,11 @@
 """The loss, the optimiser and the compiled update."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.scipy.special import xlogy
 from jaxtyping import Array, ArrayLike, Float
@@ -13,6 +15,9 @@ from gnn.network import Network, Variables, initialise
 from gnn.settings import Shape, Training
 
 Target = Float[ArrayLike, " actions"]
+
+STREAK = 8
+"""The most updates in one compiled call. They share its working memory, which a CPU is slow to set up."""
 
 
 class TrainState(NamedTuple):
@@ -46,12 +51,29 @@ class Learner:
         self._network, self._seed = Network(shape), settings.seed
         self._optimiser = optax.chain(optax.add_decayed_weights(settings.l2), descent)
         self.update = jax.jit(self._update)
+        self._streak = jax.jit(self._update_each)
         self.measure = jax.jit(self._measure)
 
     def start(self) -> TrainState:
         """The state before any update, from the settings' seed."""
         variables = initialise(self._network.shape, self._seed)
         return TrainState(variables, self._optimiser.init(variables["params"]))
+
+    def update_all(
+        self, state: TrainState, batches: Sequence[tuple[Batch, Target]]
+    ) -> tuple[TrainState, Float[Array, ""]]:
+        """`update` on each of up to `STREAK` batches of one shape, in turn. It gives the sum of their losses."""
+        filled = [*batches, *[batches[-1]] * (STREAK - len(batches))]
+        return self._streak(state, jax.tree.map(lambda *parts: np.stack(parts), *filled), len(batches))
+
+    def _update_each(
+        self, state: TrainState, stacked: tuple[Batch, Target], count: int
+    ) -> tuple[TrainState, Float[Array, ""]]:
+        def step(number: Array, carried: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
+            state, loss = self._update(carried[0], *jax.tree.map(lambda part: part[number], stacked))
+            return state, carried[1] + loss
+
+        return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(())))
 
     def _update(self, state: TrainState, batch: Batch, target: Target) -> tuple[TrainState, Float[Array, ""]]:
         """One step on the mean loss of the real graphs. It gives the sum of their losses."""

@@ -1,16 +1,17 @@
 """The residual GCN (section 4.5, Figures 4 and 5)."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import jraph
 from jax.ad_checkpoint import checkpoint_name
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from gnn.batches import Batch, batch
 from gnn.graphs import LABELS, encode
+from gnn.links import Links, links_of, neighbourhood_mean
 from gnn.settings import Shape
 from vampire_bridge.clauses import EMPTY, ClauseSet
 from vampire_bridge.rules import State
@@ -18,6 +19,10 @@ from vampire_bridge.rules import State
 Variables = dict[str, Any]
 """`params` and `batch_stats`."""
 Nodes = Float[Array, "nodes channels"]
+
+MOMENTUM = 0.9
+EPSILON = 1e-5
+_SAVED = jax.checkpoint_policies.save_only_these_names("between", "moments")
 
 
 class Network(nn.Module):
@@ -31,9 +36,7 @@ class Network(nn.Module):
         """log π(action | its graph). Entries for padding are finite, and mean nothing."""
         embedded = nn.Embed(LABELS, self.shape.channels, name="embedding")(batch.graphs.nodes)
         modules = nn.scan(
-            nn.remat(
-                Residual, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names("between")
-            ),
+            nn.remat(Residual, prevent_cse=False, policy=_SAVED),
             variable_axes={"params": 0, "batch_stats": 0},
             split_rngs={"params": True},
             in_axes=nn.broadcast,
@@ -47,16 +50,6 @@ class Network(nn.Module):
         # Starting at zero makes the first policy uniform. A bias would cancel in the softmax.
         logits = nn.Dense(1, use_bias=False, kernel_init=nn.initializers.zeros, name="output")(hidden)
         return _log_softmax(logits[:, 0], batch)
-
-
-class Links(NamedTuple):
-    """The edges of both directions, over nodes split in halves: 2i is node i's along them, 2i + 1 against."""
-
-    senders: Int[Array, " links"]
-    receivers: Int[Array, " links"]
-    share: Float[Array, "halves 1"]
-    """One over the degree, with the self-loop."""
-    real: Bool[Array, "nodes 1"]
 
 
 class Residual(nn.Module):
@@ -82,12 +75,34 @@ class Layer(nn.Module):
     def __call__(self, nodes: Nodes, links: Links) -> Nodes:
         """Batch norm, ReLU, then D⁻¹(A + I) H W along the edges and again against them, side by side."""
         channels = nodes.shape[-1]
-        norm = nn.BatchNorm(use_running_average=not self.training, momentum=0.9, name="norm")
+        active = nn.relu(Norm(self.training, name="norm")(nodes, links.real))
         kernels = [Kernel(name=name)(channels) for name in ("along", "against")]
-        halves = (nn.relu(norm(nodes, mask=links.real)) @ jnp.hstack(kernels)).reshape(-1, channels // 2)
-        sent = halves.at[links.senders].get(mode="promise_in_bounds")
-        summed = halves.at[links.receivers].add(sent, mode="promise_in_bounds")
-        return (summed * links.share).reshape(nodes.shape)
+        halves = (active @ jnp.hstack(kernels)).reshape(-1, channels // 2)
+        return neighbourhood_mean(halves, links).reshape(nodes.shape)
+
+
+class Norm(nn.Module):
+    """`nn.BatchNorm` over the real nodes, with the same variables. It makes fewer passes over the nodes."""
+
+    training: bool
+
+    @nn.compact
+    def __call__(self, nodes: Nodes, real: Bool[Array, "nodes 1"]) -> Nodes:
+        shape = nodes.shape[-1:]
+        scale = self.param("scale", nn.initializers.ones, shape)
+        bias = self.param("bias", nn.initializers.zeros, shape)
+        stored_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        stored_variance = self.variable("batch_stats", "var", jnp.ones, shape)
+        mean, variance = stored_mean.value, stored_variance.value
+        if self.training:
+            weighted = nodes * (real / real.sum())
+            mean, square = checkpoint_name((weighted.sum(0), (weighted * nodes).sum(0)), "moments")
+            variance = jnp.maximum(square - mean**2, 0)
+            if not self.is_initializing():
+                stored_mean.value = MOMENTUM * stored_mean.value + (1 - MOMENTUM) * mean
+                stored_variance.value = MOMENTUM * stored_variance.value + (1 - MOMENTUM) * variance
+        slope = scale * jax.lax.rsqrt(variance + EPSILON)
+        return nodes * slope + (bias - mean * slope)
 
 
 class Kernel(nn.Module):
@@ -96,16 +111,6 @@ class Kernel(nn.Module):
     @nn.compact
     def __call__(self, channels: int) -> Array:
         return self.param("kernel", nn.initializers.lecun_normal(), (channels, channels // 2))
-
-
-def links_of(graphs: jraph.GraphsTuple) -> Links:
-    """The links of a padded batch."""
-    senders, receivers, real = graphs.senders, graphs.receivers, jraph.get_node_padding_mask(graphs)
-    starts, ends = (
-        jnp.concatenate([2 * a, 2 * b + 1]) for a, b in ((senders, receivers), (receivers, senders))
-    )
-    degrees = 1 + jraph.segment_sum(jnp.ones(len(ends)), ends, 2 * len(real))
-    return Links(starts, ends, 1 / degrees[:, None], real[:, None])
 
 
 def initialise(shape: Shape, seed: int) -> Variables:

@@ -1,18 +1,21 @@
 """Fitting the network to UCT's targets, until the validation loss stops falling."""
 
+import itertools
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from gnn import checkpoints, examples
+from gnn.batches import Batch
 from gnn.checkpoints import Checkpoint
 from gnn.examples import Example
-from gnn.learner import Learner, TrainState
+from gnn.learner import STREAK, Learner, Target, TrainState
 from gnn.settings import Shape, Training
 from plpo_jax import progress
 from plpo_jax.errors import RunStopped
@@ -70,12 +73,22 @@ def run_epoch(
     """One pass in the order that the seed and the epoch fix. Gives the new state and the mean loss."""
     order = np.random.default_rng([settings.seed, epoch]).permutation(len(training))
     hands, total = list(examples.deal((training[i] for i in order), settings)), 0.0
+    batches = (examples.padded(hand, settings.batch_size) for hand in hands)
     with progress.bar(f"Epoch {epoch}", len(hands), keep=False) as advance:
-        for hand in hands:
-            state, loss = learner.update(state, *examples.padded(hand, settings.batch_size))
+        for streak in _streaks(batches):
+            state, loss = learner.update_all(state, streak)
             total += float(loss)
-            advance(f"loss {float(loss) / len(hand):.3f}")
+            mean = float(loss) / sum(np.sum(target) for _, target in streak)
+            for _ in streak:
+                advance(f"loss {mean:.3f}")
     return state, total / len(training)
+
+
+def _streaks(batches: Iterable[tuple[Batch, Target]]) -> Iterator[list[tuple[Batch, Target]]]:
+    """The batches in their order, with neighbours of one shape together."""
+    for _, alike in itertools.groupby(batches, lambda one: list(map(np.shape, jax.tree.leaves(one)))):
+        while streak := list(itertools.islice(alike, STREAK)):
+            yield streak
 
 
 def _validation_loss(

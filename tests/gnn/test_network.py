@@ -1,15 +1,18 @@
 import functools
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from gnn import batches
 from gnn.batches import batch
 from gnn.examples import Example, boltzmann, deal, padded
-from gnn.graphs import LABELS, encode
+from gnn.graphs import LABELS, Graph, encode
 from gnn.learner import Learner, divergence, triangular
-from gnn.network import Network, initialise
+from gnn.links import BLOCK, links_of
+from gnn.network import Layer, Network, initialise
 from gnn.policy import LearnedPolicy
 from gnn.settings import Shape, Training
 from tests.provers import clauses, goal_and_axioms
@@ -86,6 +89,58 @@ def test_padding_changes_neither_outputs_nor_statistics_nor_the_update(variables
     )
     targets = np.concatenate([example.target for example in examples])
     assert one[1] == pytest.approx(targets @ (np.log(targets) - reference(variables, GRAPHS, True)), abs=1e-4)
+
+
+def random_graph(nodes, edges, actions=1):
+    rng = np.random.default_rng(edges)
+    return Graph(rng.integers(LABELS, size=nodes), *rng.integers(nodes, size=(2, edges)), np.arange(actions))
+
+
+def test_a_layer_has_the_outputs_gradients_and_statistics_of_the_plain_one():
+    """The plain one is Flax's batch norm and a dense adjacency matrix, with no padding."""
+    rng, size = np.random.default_rng(0), 600
+
+    def draw(*shape):
+        return rng.normal(0.3, 1, shape).astype(np.float32)
+
+    params = {"norm": {"scale": draw(8), "bias": draw(8)}}
+    params |= {way: {"kernel": draw(8, 4)} for way in ("along", "against")}
+    stored, nodes, weights = {"mean": draw(8), "var": draw(8) ** 2}, draw(1024, 8), draw(size, 8)
+
+    def plain(params, nodes, adjacency):
+        active, statistics = nn.BatchNorm(use_running_average=False, momentum=0.9).apply(
+            {"params": params["norm"], "batch_stats": stored}, nodes[:size], mutable="batch_stats"
+        )
+        ways = {"along": adjacency, "against": adjacency.T}
+        out = [a / a.sum(1)[:, None] @ nn.relu(active) @ params[way]["kernel"] for way, a in ways.items()]
+        return jnp.sum(jnp.hstack(out) * weights), (jnp.hstack(out), statistics["batch_stats"])
+
+    def ours(params, nodes, graphs):
+        variables = {"params": params, "batch_stats": {"norm": stored}}
+        out, statistics = Layer(True).apply(variables, nodes, links_of(graphs), mutable="batch_stats")
+        return jnp.sum(out[:size] * weights), (out[:size], statistics["batch_stats"]["norm"])
+
+    plain, ours = (jax.jit(jax.grad(loss, (0, 1), has_aux=True)) for loss in (plain, ours))
+    for edges in (0, BLOCK // 2, BLOCK // 2 + 1, 2304):  # the last leaves no padding among the edges
+        graph, adjacency = random_graph(size, edges), np.eye(size, dtype=np.float32)
+        np.add.at(adjacency, (graph.receivers, graph.senders), 1)
+        graphs = batch([graph]).graphs
+        jax.tree.map(
+            functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-3),
+            ours(params, nodes, graphs),
+            plain(params, nodes, adjacency),
+        )
+    assert len(graphs.senders) == edges
+    for platform, loops in {"cpu": True, "cuda": False, "tpu": False}.items():
+        program = ours.trace(params, nodes, graphs).lower(lowering_platforms=(platform,))
+        assert ("stablehlo.while" in program.as_text()) == loops
+
+
+@pytest.mark.parametrize(("actions", "room"), [(1, 256), (256, 256), (257, 512), (1024, 1024)])
+def test_the_room_for_actions_shrinks_to_fit(actions, room):
+    graph = random_graph(8000, 10, actions)
+    assert len(batch([graph]).actions) == 1024
+    assert batch([graph], fine=True).actions.tolist() == [*range(actions), *[8191] * (room - actions)]
 
 
 def test_the_default_sizes_are_table_1s():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gnn import checkpoints, examples, training
-from gnn.learner import Learner
+from gnn.learner import STREAK, Learner
 from gnn.policy import LearnedPolicy
 from gnn.settings import Shape, Training
 from plpo_jax.errors import RunStopped, UsageError
@@ -80,6 +80,29 @@ def test_it_learns_and_a_resume_changes_nothing(train, learner, tmp_path):
     assert [row["loss"] for row in train(tmp_path / "cut", epochs=5)] == [row["loss"] for row in rows]
     assert_same(checkpoints.restore(tmp_path / "cut", learner.start()), whole)
     assert (tmp_path / "cut/checkpoints/set-aside/5").is_dir()
+
+
+def test_an_epoch_is_one_update_on_each_batch_in_turn(learner):
+    settings = Training(**FAST)
+    made = examples.from_samples([sample for one in DATASET for sample in one.tree.samples()], settings)
+    made += made[:13]
+    hands = list(examples.deal((made[i] for i in np.random.default_rng([0, 1]).permutation(37)), settings))
+    assert STREAK < len(hands) < 2 * STREAK
+    state = start = learner.start()
+    total = 0
+    for hand in hands:
+        state, loss = learner.update(state, *examples.padded(hand, settings.batch_size))
+        total += loss
+    jax.tree.map(
+        lambda one, other: np.testing.assert_allclose(one, other, atol=1e-4),
+        training.run_epoch(learner, start, made, settings, 1),
+        (state, total / len(made)),
+    )
+
+
+def test_only_neighbours_of_one_shape_share_a_call():
+    batches = [(np.zeros(size), number) for number, size in enumerate([1, 1, 2, 1])]
+    assert [[number for _, number in streak] for streak in training._streaks(batches)] == [[0, 1], [2], [3]]
 
 
 def test_it_stops_early_and_keeps_the_best_epoch(train, learner, tmp_path, monkeypatch):
