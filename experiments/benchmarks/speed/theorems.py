@@ -5,6 +5,7 @@ import logging
 import random
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import plpo_jax
@@ -50,16 +51,16 @@ def prover(folder: Path) -> Path:
     return (folder / "model").absolute()
 
 
-def held_out(folder: Path, count: int) -> tuple[Format, list[Problem]]:
-    """How they are put to the model, and that many theorems, drawn from the files that it has not seen."""
-    form = _format(LIMITS)
+def held_out(folder: Path, count: int, fewest: int = 0) -> tuple[Format, list[Problem]]:
+    """How they are put to the model, and theorems from files that it has not seen, with prompts of `fewest` tokens."""
+    form, shorter = _format(LIMITS), _format(replace(LIMITS, max_prompt_tokens=max(fewest - 1, 1)))
     problems = [
         problem
         for problem in read_problems(folder / "theorems" / "heldout.jsonl")
         if form.fits(form.prompt(replace(problem, background=())))
     ]
     random.Random(0).shuffle(problems)
-    return form, problems[:count]
+    return form, list(islice((one for one in problems if not shorter.fits(form.prompt(one))), count))
 
 
 def answers(folder: Path, count: int, group: int = 32) -> list[tuple[Problem, list[str]]]:

@@ -34,7 +34,7 @@ def on_cpu(
 def real(folder: Path, repeats: int, group: int, groups: int = 8) -> Language:
     """Held-out theorems, for the model that `theorems.prover` keeps in the folder, at the default temperature."""
     model = theorems.prover(folder)
-    form, problems = theorems.held_out(folder, groups)
+    form, problems = theorems.held_out(folder, groups, 470)
     tokenizer, texts = hugging_face.read_tokenizer(model), [form.prompt(problem).text for problem in problems]
     return Language(
         model=model,

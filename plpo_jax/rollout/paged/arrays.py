@@ -13,9 +13,10 @@ from plpo_jax.rollout.paged.tiles import Tiles
 
 NEVER = 1 << 30
 """As a slot, a place or an end, it is past every real one."""
-TILE_COST = 6
-"""Fetching a key costs about as much as this many queries' use of it."""
-PAGES_AT_ONCE = 32
+KEY_COST, QUERY_COST = 6, 48
+"""Of fetching a key for a tile, and of adding up a query's result, where one query's use of one key costs 1."""
+QUERIES_AT_ONCE = 32
+"""In the tiles of one page."""
 DRAWS_AT_ONCE = 32
 
 
@@ -74,9 +75,11 @@ def _draws(asked: Sequence[Sequence[tuple[int, ...]]], sizes: Sizes) -> Draws:
 def _tiles(choice: Choice, sizes: Sizes, pool: int) -> tuple[Tiles, ...]:
     """Each segment goes in the cheapest shape of tile. A page has at most one tile of the first shape."""
     feeds = [feed for own in choice.feeds for feed in own]
-    narrow = Tile(sizes.depth if any(feed.draft for feed in feeds) else 1, sizes.page, PAGES_AT_ONCE)
-    reads_prompt = not sizes.in_place or not all(feed.branch.step for feed in feeds)
-    shapes = [narrow, *(sizes.wide if reads_prompt else sizes.wide[:-1])]
+    depth = sizes.depth if any(feed.draft for feed in feeds) else 1
+    narrow = Tile(depth, sizes.page, max(QUERIES_AT_ONCE // depth, 8))
+    reads_prompt = not all(feed.branch.step for feed in feeds)
+    is_large = reads_prompt if sizes.in_place else choice.size > 2 * sizes.wide[-1].queries
+    shapes = [narrow, *(sizes.wide if is_large else sizes.wide[:-1])]
     rows: list[list[list[tuple[int, ...]]]] = [[[] for _ in choice.feeds] for _ in shapes]
     for device, own in enumerate(choice.feeds):
         for segment, readers in _readers(own, choice.passes).items():
@@ -108,7 +111,8 @@ def _readers(feeds: Sequence[Feed], passes: int) -> dict[Segment, _Readers]:
 
 
 def _cost(shape: Tile, queries: int, keys: int) -> int:
-    return -(-queries // shape.queries) * -(-keys // shape.keys) * shape.keys * (shape.queries + TILE_COST)
+    each = shape.keys * (shape.queries + KEY_COST) + shape.queries * QUERY_COST
+    return -(-queries // shape.queries) * -(-keys // shape.keys) * each
 
 
 def _cover(segment: Segment, readers: _Readers, shape: Tile, page: int) -> list[tuple[int, ...]]:

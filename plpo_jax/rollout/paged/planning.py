@@ -51,7 +51,7 @@ def choose(forests: Sequence[Forest], sizes: Sizes, record: Record) -> Choice:
     best, choice = rate(size, passes=passes), Choice(size, feeds, passes)
 
     # In a larger pass, a guess costs more than it can be expected to save.
-    roomy = [n for n in sizes.tokens if n > max(tokens) and (n * sizes.each < 3 * sizes.fixed)]
+    roomy = [n for n in sizes.tokens if n > max(tokens) and n * sizes.each < 1.5 * sizes.fixed]
     drafts = [_drafts(branches, sizes, record) for branches in waiting] if roomy else []
     for size in roomy:
         feeds = [_with_drafts(*pair, size, sizes) for pair in zip(waiting, drafts, strict=True)]

@@ -83,7 +83,7 @@ def choose(policy: Policy, groups: int, group_size: int, *, accelerator: bool | 
         accelerator = policy.mesh.devices.flat[0].platform != "cpu"
     width, shards = jnp.dtype(policy.decoder.dtype).itemsize, sharding.shards(policy.mesh, "mlp")
     size = width * sum(math.prod(w.shape) for w in jax.tree.leaves(weights.describe(config))) / shards
-    bandwidth, rate = (2e12, 4e14) if accelerator else (1.5e10, 4e11)
+    bandwidth, rate = (2e12, 4e14) if accelerator else (8e9, 4e11)
     fixed, each = OVERHEAD + size / bandwidth, size / rate
 
     page = min(128 if accelerator else 32, limits.max_response_tokens)

@@ -52,12 +52,13 @@ def test_micro_batches_sum_to_the_whole_minibatch(batch, name):
 
 
 def test_a_row_that_is_not_full_is_cut_short_and_nothing_changes(batch):
-    learner = plain.learner(tokens=128, block=8)
-    learner.steps.shorter = [64]
-    lengths = [rows.tokens.shape[1] for _, (rows, _) in packing.pack(batch[:-4], learner.steps.shape, [64])]
-    assert lengths == [128, 64]
-    whole, _ = plain.gradient(toy.random_params(), batch[:-4], LOSSES["plpo"])
-    toy.assert_close(learner.gradient(batch[:-4])[0], whole)
+    learner = plain.learner(tokens=256, block=8)
+    learner.steps.shorter, trained = [32, 192, 224], [sample for sample in batch if sample.advantage]
+    ((_, (rows, _)),) = packing.pack(trained, learner.steps.shape, learner.steps.shorter)
+    assert rows.tokens.shape == (1, 192)
+    toy.assert_close(
+        learner.gradient(batch)[0], plain.gradient(toy.random_params(), batch, LOSSES["plpo"])[0]
+    )
 
 
 def test_remat_changes_nothing(batch):

@@ -137,7 +137,9 @@ def test_a_group_with_a_success_is_repaired_only_by_direct_replacement(pool):
 
 
 def test_a_worker_that_cannot_load_a_checked_problem_gives_no_reward(pool, monkeypatch):
-    monkeypatch.setattr(pool, "verify", lambda *_, **__: rejection(Reason.BAD_PROBLEM, "Lean ran out of memory."))
+    monkeypatch.setattr(
+        pool, "verify", lambda *_, **__: rejection(Reason.BAD_PROBLEM, "Lean ran out of memory.")
+    )
     with pytest.raises(BadPrompt, match="out of memory"):
         scored(pool, [written("completion", GOOD)])
 

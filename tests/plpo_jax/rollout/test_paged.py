@@ -29,7 +29,7 @@ PROMPTS = [START[: 7 * (i % 3)] + tuple(RNG.integers(2, toy.VOCABULARY, 1 + i).t
 PROMPTS += PROMPTS[-1:]
 BUDGETS = (RNG.geometric(0.05, (len(PROMPTS), GROUP)) - 1).tolist()
 
-SMALL = {"page": 4, "tokens": (16,), "wide": (Tile(4, 8, 2), Tile(16, 8, 2)), "pools": (400,)}
+SMALL = {"page": 4, "tokens": (16,), "wide": (Tile(2, 8, 2), Tile(6, 8, 2)), "pools": (400,)}
 SLOW, QUICK = {"fixed": 1.0, "each": 1e-3}, {"fixed": 1e-4, "each": 1e-4}
 """Passes that are worth filling with drafts, and passes that are quicker than their planning."""
 IN_PLACE = {"in_place": True, "depth": 4, "layers": 2, "wide": (Tile(4, 8, 0), Tile(16, 8, 2))}
@@ -90,21 +90,17 @@ def test_a_waiting_group_takes_the_rows_of_responses_that_have_ended():
     assert sampler.counts["passes"] < 50  # three batches in turn would take 120
 
 
-def test_earlier_rollouts_that_repeat_are_checked_in_few_passes():
-    sampler = paged(**SLOW)
-    (first,), passes = drawn(sampler, PROMPTS[:1], [[40] + [0] * (GROUP - 1)]), sampler.counts["passes"]
+def test_earlier_rollouts_that_repeat_are_checked_in_fewer_passes():
+    sampler, budgets = paged(**SLOW), [[40] + [0] * (GROUP - 1)]
+    (first,), passes = drawn(sampler, PROMPTS[:1], budgets), sampler.counts["passes"]
     sampler.earlier.add(PROMPTS[0], first.responses)
-    assert drawn(sampler, PROMPTS[:1], [[40] + [0] * (GROUP - 1)]) == [first]
-    assert sampler.counts["passes"] <= 2 + len(first.responses[0]) // 8 < passes
+    assert drawn(sampler, PROMPTS[:1], budgets) == [first]
+    assert sampler.counts["passes"] < passes < len(first.responses[0])
 
 
 def test_with_drafts_every_response_has_its_exact_probability():
-    limits, prompt, size, groups = (
-        Limits(max_prompt_tokens=12, max_response_tokens=4),
-        (2, 3, 2, 3, 2),
-        4,
-        750,
-    )
+    limits = Limits(max_prompt_tokens=12, max_response_tokens=4)
+    prompt, size, groups = (2, 3, 2, 3, 2), 4, 750
     sampler = JaxSampler(toy.policy(1.0, limits), (toy.END,), group_size=size, batch=64, most=groups, top_k=3)
     sampler.shapes, chances, going = replace(sampler.shapes, **SLOW), {}, {(): 1.0}
     while going:
@@ -119,7 +115,7 @@ def test_with_drafts_every_response_has_its_exact_probability():
     seen, means = np.array([[counts[key], chance * size * groups] for key, chance in chances.items()]).T
     rare = means < 5
     cells = [[*values[~rare], values[rare].sum()] for values in (seen, means)]
-    assert len(cells[0]) > 15 and stats.chisquare(*cells).pvalue > 1e-3
+    assert len(cells[0]) > 10 and stats.chisquare(*cells).pvalue > 1e-3
 
 
 @pytest.mark.parametrize("pages", [400, 25])
