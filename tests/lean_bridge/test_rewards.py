@@ -19,6 +19,9 @@ COMMUTES = Problem("commutes", "", "theorem demo (a b c : Nat) (h : a + b = c) :
 TICK = """import Lean
 elab "tick " name:ident : tactic => do
   IO.FS.withFile "{path}" .append (·.putStr s!"{{name.getId.eraseMacroScopes}} ")
+simproc_decl late (_ ≤ _) := fun _ => do
+  IO.FS.withFile "{path}" .append (·.putStr "late ")
+  return .continue
 macro "ticked% " claim:term : term => `(let _ : True := (by tick statement; trivial); $claim)
 """
 
@@ -87,8 +90,11 @@ def test_a_step_that_failed_is_not_run_again(ticks):
         (("cases n with", "| zero => skip", "| succ n => tick late"), ""),
         (("cases n <;> (tick late; fail)",), ""),
         (("tick late", "simp"), "theorem helper : False := trivial\n"),
+        (("simp only [↓late, missing]",), ""),
+        (("cases n <;> simp_all only [↓late, missing]",), ""),
+        (("simpa only [↓late, missing] using Nat.le_succ n",), ""),
     ],
-    ids=["have", "term", "bullet", "alternative", "each goal", "helper"],
+    ids=["have", "term", "bullet", "alternative", "each goal", "helper", "simp", "simp_all", "simpa"],
 )
 def test_nothing_runs_after_the_first_error(ticks, lines, before):
     plain, quick = ticks(*lines, before=before, all_errors=True), ticks(*lines, before=before)
@@ -125,6 +131,7 @@ def test_the_cases_with_a_flag_get_the_plain_verdicts(flag):
         ("first | fail | (have : False := (by omega))", False),
         ("(constructor; any_goals (· first | exact Nat.le_of_lt h | fail))", False),
         ("simp only [missing, ne_eq]", False),
+        ("try simp only [missing, ne_eq]", True),
     ],
 )
 def test_an_error_counts_exactly_if_lean_does_not_take_it_back(alone, step, proved):

@@ -21,9 +21,36 @@ def stopIfFailed : CoreM Unit := do
     stoppedRef.set log
     throwInterruptException
 
+/-- How a tactic of `simp`'s family begins, if it is given lemmas and Lean alone says what it means. -/
+def lemmaReader? (tactic : Syntax) : TacticM (Option (TacticM MkSimpContextResult)) := do
+  let (env, kind) := (← getEnv, tactic.getKind)
+  if (tacticElabAttribute.getEntries env kind).length != 1 || !(macroAttribute.getEntries env kind).isEmpty then
+    return none
+  match tactic with
+  | `(tactic| simp $_:optConfig $[$_:discharger]? $[only]? [$_,*] $[$_:location]?) =>
+    return some (mkSimpContext tactic (eraseLocal := false))
+  | `(tactic| simp_all $_:optConfig $[$_:discharger]? $[only]? [$_,*]) =>
+    return some (mkSimpContext tactic (eraseLocal := true) (kind := .simpAll) (ignoreStarArg := true))
+  | `(tactic| simpa $config:optConfig $[only%$only?]? [$lemmas,*] $[using $_]?) =>
+    return some do mkSimpContext (← `(tactic| simp $config:optConfig $[only%$only?]? [$lemmas,*])) (eraseLocal := false)
+  | _ => return none
+
+/-- `simp` reports a bad lemma and then runs with the others, often until it loops. So they are read once beforehand,
+which leaves no trace unless it finds an error. Lemmas with tactics of their own are too costly to read twice. -/
+def hasBadLemma (tactic : Syntax) : TacticM Bool := do
+  let some read ← lemmaReader? tactic | return false
+  if (tactic.find? (·.isOfKind ``Parser.Tactic.tacticSeq)).isSome then return false
+  let (before, spent) := (← Tactic.saveState, ← IO.getNumHeartbeats)
+  tryCatchRuntimeEx (withRef tactic <| withMainContext (discard read)) fun _ => pure ()
+  if (← Core.getMessageLog).hasErrors then return true
+  before.restore
+  IO.setNumHeartbeats spent
+  return false
+
 /-- Logs a failure and leaves the stop to the next step, so that Lean keeps a snapshot of the failed one too. -/
 @[builtin_tactic finalStep, builtin_incremental] def runFinalStep : Tactic := fun stx => do
   stopIfFailed
+  if ← hasBadLemma stx[0] then return
   let before ← Tactic.saveState
   -- This node is no part of the proof, so it does not count towards `maxRecDepth`.
   withTheReader Core.Context (fun context => { context with currRecDepth := context.currRecDepth - 1 }) do
