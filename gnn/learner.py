@@ -48,7 +48,7 @@ class Learner:
             if settings.optimiser == "sgd"
             else optax.adam(rate)
         )
-        self._network, self._seed = Network(shape), settings.seed
+        self._network, self._seed = Network(shape, quick=True), settings.seed
         self._optimiser = optax.chain(optax.add_decayed_weights(settings.l2), descent)
         self.update = jax.jit(self._update)
         self._streak = jax.jit(self._update_each)

@@ -22,7 +22,7 @@ class Links(NamedTuple):
     """One over the degree, with the self-loop."""
     real: Bool[Array, "nodes 1"]
     blocks: Int[Array, ""] | None = None
-    """After this many blocks, every link is padding. With None, all the links are taken at once."""
+    """After this many blocks, every link is padding. With None, all the links are taken at once, as `jax.jvp` needs."""
 
 
 def links_of(graphs: jraph.GraphsTuple) -> Links:
@@ -40,13 +40,13 @@ def links_of(graphs: jraph.GraphsTuple) -> Links:
 
 def neighbourhood_mean(halves: Halves, links: Links) -> Halves:
     """The mean of each half and those that are linked to it: D⁻¹(A + I) H. Rows of padding mean nothing."""
-    return _summed(halves, links) * links.share
+    return (_at_once if links.blocks is None else _summed)(halves, links) * links.share
 
 
 @jax.custom_vjp
 def _summed(halves: Halves, links: Links) -> Halves:
     """(A + I) H. An accelerator takes every link in one operation, since a loop would cost it more than padding."""
-    if links.blocks is None or len(links.senders) <= BLOCK:
+    if len(links.senders) <= BLOCK:
         return _at_once(halves, links)
     return jax.lax.platform_dependent(halves, links, cpu=_in_blocks, default=_at_once)
 

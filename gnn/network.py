@@ -30,6 +30,8 @@ class Network(nn.Module):
 
     shape: Shape
     """Its sizes."""
+    quick: bool = False
+    """Skip the edges that are padding. The results are the same, but `jax.jvp` does not apply."""
 
     @nn.compact
     def __call__(self, batch: Batch, *, training: bool) -> Float[Array, " actions"]:
@@ -43,9 +45,9 @@ class Network(nn.Module):
             out_axes=1,
             length=self.shape.modules,
         )
-        _, actions = modules(training, name="modules")(
-            embedded, links_of(jax.tree.map(jnp.asarray, batch.graphs)), batch.actions
-        )
+        links = links_of(jax.tree.map(jnp.asarray, batch.graphs))
+        links = links if self.quick else links._replace(blocks=None)
+        _, actions = modules(training, name="modules")(embedded, links, batch.actions)
         hidden = nn.relu(nn.Dense(self.shape.hidden, name="hidden")(actions.reshape(len(actions), -1)))
         # Starting at zero makes the first policy uniform. A bias would cancel in the softmax.
         logits = nn.Dense(1, use_bias=False, kernel_init=nn.initializers.zeros, name="output")(hidden)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import jax
+import numpy as np
 import pytest
 
 from experiments.benchmarks.speed import arithmetic, jobs, language, traffic, workloads
@@ -63,6 +65,16 @@ def test_a_peer_gets_its_quickest_settings_and_is_swept_once(tmp_path, monkeypat
         assert Referee(tmp_path, tmp_path, 1).best("peer", trial, choices) == {"dtype": "b", "micro": 2}
 
 
-def test_a_decoding_step_moves_little_more_than_its_weights_and_the_cache_in_use():
-    moved = traffic.of_step(SHAPES / "qwen2.5-1.5b", "float32")
-    assert moved.least < moved.paged < moved.reserved
+def test_a_decoding_step_reads_little_more_than_its_weights_and_the_cache_in_use():
+    moved = traffic.of_step(SHAPES / "qwen2.5-1.5b")
+    assert moved.least < moved.held < min(1.2 * moved.least, moved.paged) and moved.paged < moved.reserved
+
+
+def test_a_write_to_one_place_does_not_count_as_moving_the_array():
+    def count(function):
+        return traffic.accessed(
+            jax.jit(function, donate_argnums=0).lower(np.ones(10_000, "f"), 3).compile().as_text()
+        )
+
+    assert count(lambda x, i: x.at[i].set(2)) < 100
+    assert 80_000 <= count(lambda x, i: x * i) < 80_100

@@ -38,6 +38,8 @@ class Options:
     """Timed runs in a process, after one that warms up. The peers' iterations, which are long, have one."""
     repl: Path | None = None
     """The binary of the community Lean REPL, built with the same Lean. Without it, that row is left out."""
+    mptp: Path | None = None
+    """MPTP2078, as docs/premises.md lays it out. Without it, the premise network's row is left out."""
     json: Path = Path("bench.json")
     """The rows of other contests stay in it."""
     out: Path = Path("runs/bench")
@@ -58,9 +60,10 @@ def run(options: Options) -> None:
     require(chosen, "name a contest that this mode has")
     require(min(options.repeats, options.rounds) > 0, "--rounds and --repeats must be at least 1")
     require(not options.repl or options.repl.is_file(), f"--repl: there is no file {options.repl}")
+    require(not options.mptp or options.mptp.is_dir(), f"--mptp: there is no folder {options.mptp}")
     options.out.mkdir(parents=True, exist_ok=True)
     referee = Referee(options.out, options.environments, options.rounds)
-    contests = Contests(referee, options.repeats, options.gpu, options.repl, options.text)
+    contests = Contests(referee, options.repeats, options.gpu, options.repl, options.mptp, options.text)
     rows = {row["name"]: row for row in json.loads(options.json.read_text())} if options.json.exists() else {}
     lines = []
     for one in (ratio for name in chosen for ratio in getattr(contests, name.replace("-", "_"))()):

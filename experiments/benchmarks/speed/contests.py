@@ -26,7 +26,7 @@ SAMPLERS = {
     "vLLM": ("peers.vllm_cpu:sample", "vllm"),
     "transformers": ("peers.pytorch:sample", "torch"),
 }
-REAL = {8: 4, 32: 2}
+REAL = {8: 2, 32: 1}
 """For each size of group, the prompts in an iteration on real text. The peers take minutes for these few."""
 FLAGS: tuple[dict[str, Any], ...] = (
     {"dtype": "float32"},
@@ -46,6 +46,7 @@ class Contests:
     repeats: int
     gpu: bool
     repl: Path | None
+    mptp: Path | None
     text: Path
     """The folder of `theorems`."""
 
@@ -81,7 +82,7 @@ class Contests:
 
     def defaults(self) -> Iterator[Ratio]:
         """An iteration on real text with the defaults, against the best of a few other flags."""
-        job = self._real(8).first(REAL[8])
+        job = self._real(8).first(4)
         flagged = {" ".join(f"{k}={v}" for k, v in flags.items()): flags for flags in FLAGS}
         results = {
             name: self.referee.run(
@@ -158,14 +159,20 @@ class Contests:
         trees, prover, own, provers = lemmas.search(EXPANSIONS)
         detail = f"{own / provers:.0%} on top of {provers:.1f} s in {prover}"
         yield Ratio("UCT, the prover's share of the CPU time", [provers / (own + provers)], 1 / 1.15, detail)
-        job = lemmas.graphs(trees, 5 * self.repeats)
-        peer = Contender("peers.geometric:train", job, "torch")
-        rounds = self.referee.alternate(
-            "GCN", {OURS: Contender("lemmas:train", job), "PyTorch Geometric": peer}
-        )
-        assert len({result.counts["parameters"] for result in rounds[0].values()}) == 1, "the networks differ"
-        yield against("GCN training", rounds, 1.5, "epoch")
-        yield in_memory("GCN training", rounds)
+        jobs = {"train": ("The lemma network", lemmas.graphs(trees, 5 * self.repeats))}
+        if self.mptp:
+            jobs["train_premises"] = "The premise network", lemmas.shortlists(self.mptp, 5 * self.repeats)
+        for function, (name, job) in jobs.items():
+            ours, peer = (
+                Contender(f"lemmas:{function}", job),
+                Contender(f"peers.geometric:{function}", job, "torch"),
+            )
+            rounds = self.referee.alternate(function, {OURS: ours, "PyTorch Geometric": peer})
+            assert len({result.counts["parameters"] for result in rounds[0].values()}) == 1, (
+                "the networks differ"
+            )
+            yield against(name, rounds, 1.5, "epoch")
+            yield in_memory(name, rounds)
 
     def _words(self) -> Language:
         return (
@@ -187,15 +194,19 @@ class Contests:
 
     def _trainers(self, job: Language) -> dict[str, Contender]:
         """Each with the precision and the micro-batch, in responses, that were its quickest on a part of the job."""
-        words, contenders = self._words().only("equal", "mixed").first(4), {}
+        words, contenders = self._words().only("equal", "mixed").first(2), {}
         for name, (function, environment) in TRAINERS.items():
             trainer = name.split()[0]
             trial = Contender(TRAINERS[trainer][0], words, TRAINERS[trainer][1])
-            best = self.referee.best(trainer, trial, {"dtype": ["bfloat16", "float32"], "micro": [8, 16, 32]})
+            best = self.referee.best(
+                trainer,
+                trial,
+                {"dtype": ["bfloat16", "float32"], "micro": [8, 16, 4] if trainer == "TRL" else [8, 16]},
+            )
             if job.natural:  # Tunix takes no less than a group
-                choices = {"dtype": [best["dtype"]], "micro": [2, 4, 8] if trainer == "TRL" else [8]}
+                choices = {"dtype": [best["dtype"]], "micro": [2, 1, 4] if trainer == "TRL" else [8]}
                 best = self.referee.best(
-                    f"{trainer} real", trial._replace(job=self._real(8).first(1)), choices
+                    f"{trainer} real", trial._replace(job=self._real(4).first(1)), choices
                 )
             contenders[name] = Contender(function, replace(job, settings=best, repeats=1), environment)
         return contenders

@@ -16,7 +16,7 @@ from plpo_base import require
 log = logging.getLogger(__name__)
 
 OURS = "plpo-jax"
-BEHIND = 1.5
+BEHIND = 1.2
 """A peer that takes this many times as long as the quickest one is not run again."""
 
 
@@ -123,14 +123,14 @@ def against(name: str, rounds: Rounds, target: float, case: str, theirs: str = "
 
     ratios = [min(seconds(peer, one) for peer in one if peer != OURS) / seconds(OURS, one) for one in rounds]
     medians = {who: statistics.median(seconds(who, one) for one in rounds if who in one) for who in rounds[0]}
-    return Ratio(name, ratios, target, "; ".join(f"{who} {median:.1f} s" for who, median in medians.items()))
+    return Ratio(name, ratios, target, "; ".join(f"{who} {median:.3g} s" for who, median in medians.items()))
 
 
 def in_memory(name: str, rounds: Rounds) -> Ratio:
     """The least of the peers' peaks over this project's."""
     peaks = {who: max(one[who].peak_gb for one in rounds if who in one) for who in rounds[0]}
     least = min(peak for who, peak in peaks.items() if who != OURS)
-    detail = "; ".join(f"{who} {peak:.1f} GB" for who, peak in peaks.items())
+    detail = "; ".join(f"{who} {peak:.2f} GB" for who, peak in peaks.items())
     return Ratio(f"{name}, peak memory", [least / one[OURS].peak_gb for one in rounds], 1, detail)
 
 

@@ -1,7 +1,8 @@
-"""The bytes that a decoding step moves, by XLA's count of its compiled programs, in an accelerator's shapes."""
+"""The bytes that a decoding step moves, counted in its compiled programs, which have an accelerator's shapes."""
 
 import math
 import random
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,12 +19,18 @@ from plpo_jax.rollout.paged.drafts import Drafter
 from plpo_jax.rollout.paged.planning import Choice, Feed
 
 GROUPS, PROMPT, LONGEST = 16, 256, 3072
+_OPERATION = re.compile(r"^ +(?:ROOT )?%(\S+) = (\(.*?\)|\S+) ([\w-]+)\((.*?)\)(.*)", re.M)
+_FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "bitcast-convert"}
+"""The last is how a CPU reads its pool of bfloat16, and is not in an accelerator's program."""
 
 
 class Moved(NamedTuple):
     """Bytes in one step of 128 rows, each at a random point of a response of the GPU workload."""
 
     paged: float
+    """Every operand and result of every operation, whether or not it would stay in the device's cache."""
+    held: float
+    """The weights, the pool, and the prompts again: what is read that no cache could hold."""
     least: float
     """Each weight of a product, and each key and value in use, read once."""
     reserved: float
@@ -63,15 +70,37 @@ def of_step(shape: Path, dtype: Any = "bfloat16") -> Moved:
         jax.tree.map(lambda w: jax.ShapeDtypeStruct(w.shape, dtype), described)
     ).out_info
     layers, draw, _ = costs.lower(sampler.programs, params, shapes, plan, pages)
-    moved = _accessed(layers) * config.layers / shapes.layers + _accessed(draw)
+    moved = accessed(layers.compile().as_text()) * config.layers / shapes.layers + accessed(
+        draw.compile().as_text()
+    )
 
     width = policy.decoder.dtype.itemsize
     read = sum(math.prod(w.shape) for w in jax.tree.leaves(described["layers"])) + config.vocab * config.embed
     token = 2 * config.layers * config.kv_heads * config.head_dim
     held = (sum(branch.step for branch in forest.branches), len(lengths) * LONGEST)
-    return Moved(moved, *(width * (read + token * (GROUPS * PROMPT + tokens)) for tokens in held))
+    least, reserved = (width * (read + token * (GROUPS * PROMPT + tokens)) for tokens in held)
+    return Moved(moved, width * (read + token * (pages * shapes.page + GROUPS * PROMPT)), least, reserved)
 
 
-def _accessed(program: Any) -> float:
-    compiled = program.compile()
-    return compiled.cost_analysis()["bytes accessed"]
+def accessed(program: str) -> int:
+    """The bytes in and out of each operation of an optimised program that has no loop.
+
+    XLA's own total has a write to one place of an array, and a gather from it, move the whole array.
+    """
+    bodies = dict(re.findall(r"^(?:ENTRY )?%(\S+) \([^\n]*\{\n(.*?)^\}", program, re.M | re.S))
+    sizes, total = dict[str, int](), 0
+    for name, shape, kind, operands, rest in _OPERATION.findall(program[program.index("\nENTRY") :]):
+        sizes[name] = sum(
+            math.prod(map(int, filter(None, dimensions.split(",")))) * int(bits or 8) // 8
+            for bits, dimensions in re.findall(r"[a-z]+(\d*)\[([\d,]*)\]", shape)
+        )
+        called = re.search(r"calls=%([\w.-]+)", rest)
+        kinds = {found[2] for found in _OPERATION.findall(bodies[called[1]])} if called else {kind}
+        read = [sizes[operand] for operand in re.findall(r"%([\w.-]+)", operands)]
+        if kinds & {"scatter", "dynamic-update-slice"}:
+            total += 2 * sum(read[1:])
+        elif "gather" in kinds:
+            total += sizes[name] + sum(min(size, sizes[name]) for size in read)
+        elif not kinds <= _FREE:
+            total += sizes[name] + sum(read)
+    return total
