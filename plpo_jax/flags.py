@@ -15,11 +15,13 @@ from typing import Any, Literal, TypeVar, Union
 import yaml
 
 from plpo_base import BadInput, local, require
-from plpo_jax.settings import Auto
+from plpo_jax.settings import Auto, Devices
 
 T = TypeVar("T")
 
 MAX_CONFIG_BYTES = 64_000
+AUTO = {one.name: one.default for one in fields(Devices) if isinstance(one.default, Auto)}
+"""The numbers and switches that may also be `auto`."""
 _TRUTH = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _NOTHING = ("None", "null", "Null", "NULL", "~", "")
 
@@ -67,7 +69,7 @@ def checked(group: type, values: Mapping[str, Any]) -> dict[str, Any]:
     result = {}
     for name, value in values.items():
         try:
-            result[name] = _as(known[name], value)
+            result[name] = AUTO[name] if name in AUTO and str(value) == "auto" else _as(known[name], value)
         except TypeError:
             raise BadInput(f"{name} must be {_in_words(known[name])}, not {value!r}") from None
     return result
@@ -179,8 +181,6 @@ def _fill(group: Any, default: Any, values: Mapping[str, Any]) -> Any:
 
 def _as(kind: Any, value: Any) -> Any:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if isinstance(value, Auto):
-        return value
     if origin in (Union, types.UnionType):
         return None if value is None and type(None) in parts else _as(parts[0], value)
     if origin is Literal and value in parts and not isinstance(value, bool):

@@ -40,6 +40,7 @@ def keywords(options: type, program: str, arguments: Sequence[str]) -> dict[str,
 
 
 def _read(options: type, program: str, given: Sequence[str], default: Any = None) -> Any:
+    given = _without_auto(given)
     found = tyro.cli(
         options,
         prog=program,
@@ -51,6 +52,20 @@ def _read(options: type, program: str, given: Sequence[str], default: Any = None
         for path in value if isinstance(value, tuple) else [value]:
             _ = isinstance(path, Path) and local(path)
     return found
+
+
+def _without_auto(given: Sequence[str]) -> list[str]:
+    """`--flag auto` takes back that flag's earlier values, which leaves its default."""
+    kept: list[str] = []
+    for word in given:
+        is_number = (
+            bool(kept) and flags.spelled(kept[-1][2:]) in flags.AUTO and (word == "auto" or word.isdigit())
+        )
+        kept.append(f"{kept.pop()}={word}" if is_number else word)
+        flag, _, value = kept[-1].partition("=")
+        if value == "auto" and flags.spelled(flag[2:]) in flags.AUTO:
+            kept = [one for one in kept if one.partition("=")[0] not in (flag, f"--no-{flag[2:]}")]
+    return kept
 
 
 def call(command: ModuleType, *positional: str, **flags: Any) -> Any:

@@ -54,7 +54,8 @@ def evaluate(
     generator, chosen = model, dict[str, Any]()
     if not isinstance(generator, Generator):
         stored = stored_limits or bool(path and (path / folder.MANIFEST).exists())
-        work = tuning.Work(generator.config, settings.limits, group_size=attempts.samples)
+        singles = max(task.turns, attempts.rounds) > 1
+        work = tuning.Work(generator.config, settings.limits, group_size=attempts.samples, singles=singles)
         devices, chosen = tuning.choose(work, settings.devices, path)
         sizes = attempts, settings.limits, devices
         generator = ModelGenerator.of(
@@ -75,7 +76,7 @@ def evaluate(
         if vllm and isinstance(generator, ModelGenerator) and generator.steps:
             place = path / "vllm" if path else Path(stack.enter_context(TemporaryDirectory()))
             serving = vllm.serve(
-                generator.steps.policy, generator.tokenizer, place, settings.devices.sample_batch
+                generator.steps.policy, generator.tokenizer, place, int(settings.devices.sample_batch)
             )
             cut: records.Row = {"top_p": attempts.top_p, "top_k": attempts.top_k}
             generator = replace(generator, sampler=partial(VllmSampler, stack.enter_context(serving), **cut))

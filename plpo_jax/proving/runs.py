@@ -101,7 +101,7 @@ class TrainRun(TaskInputs):
             log.warning(
                 "The settings of repair, rewards and refinement are Lean's, and have no effect with --task"
             )
-        lean: dict[str, Any] = {"repair": self.repairing.repair, "rewards": self.rewards}
+        lean: dict[str, Any] = {"repair": self.repairing.repair, "rewards": self.rewards, "all_errors": False}
         mixed = self._mixed(task)
         inputs = self.open(
             settings.devices, settings.limits, self._refining_task(), task=task, problems=mixed, **lean

@@ -50,7 +50,7 @@ class LeanTask(Task):
         rewards: Rewards | None = None,
         fits: Callable[[Prompt], bool] = lambda _: True,
         turns: int = 1,
-        all_errors: bool = False,
+        all_errors: bool = True,
     ) -> None:
         self.turns = turns
         self._all_errors = all_errors or turns > 1 or type(self).review is not Task.review

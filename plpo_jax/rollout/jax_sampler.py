@@ -99,10 +99,12 @@ class JaxSampler(LockstepSampler):
                 [min(int(n), self._time) for n in budgets[i]] if budgets else [self._time] * self._group_size
             )
             groups.append(Group(i, prompt, int(seeds[i]), own, Drafter(prompt, self.earlier.of(prompt))))
-        session = self._session(params)
+        session, kept = self._session(params), self._kept
         self.counts = session.counts = Counter()
         for group in session.run(groups):
             yield Sampled(group.index, [group.responses[i] for i in range(self._group_size)])
+        if kept.wanted:  # only now, since a call that is abandoned leaves groups behind
+            kept.params, kept.session = params, session
 
     @contextmanager
     def conversing(self) -> Iterator[None]:
@@ -115,12 +117,9 @@ class JaxSampler(LockstepSampler):
 
     def _session(self, params: Params) -> Session:
         kept = self._kept
-        if kept.session and kept.params is params:
-            pools = max(self.shapes.pools, kept.session.sizes.pools, key=max)
-            kept.session.use(replace(self.shapes, pools=pools))
-            return kept.session
-        kept.session = None  # frees its pools first
-        session = Session(self.programs, self.unstack(params), self.shapes, self._stop_ids, keep=kept.wanted)
-        if kept.wanted:
-            kept.params, kept.session = params, session
-        return session
+        session, kept.session = kept.session if kept.params is params else None, None
+        if session:
+            session.use(replace(self.shapes, pools=max(self.shapes.pools, session.sizes.pools, key=max)))
+        return session or Session(
+            self.programs, self.unstack(params), self.shapes, self._stop_ids, keep=kept.wanted
+        )

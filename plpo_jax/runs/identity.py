@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints
 
 from plpo_base import BadInput
 from plpo_jax.runs import layout, records
+from plpo_jax.settings import Auto
 from plpo_jax.task import Prompt, Task
 
 if TYPE_CHECKING:
@@ -95,7 +96,9 @@ def describe(*groups: Any, **inputs: str | Path | None) -> Description:
     """
     experiment, placement, older = dict[str, Any](), dict[str, Any](), dict[str, Any]()
     for setting, value in (pair for group in groups for pair in _flatten(group)):
-        (placement if setting.metadata.get("placement") else experiment)[setting.name] = value
+        (placement if setting.metadata.get("placement") else experiment)[setting.name] = (
+            "auto" if isinstance(value, Auto) else value
+        )
         older[setting.name] = _older_value(setting)
     for name, source in inputs.items():
         path = Path(str(source)).expanduser()

@@ -31,6 +31,8 @@ ROW_TOKENS = {"cpu": 2048, "other": 4096}
 SAMPLES = {"cpu": 256, "other": 512}
 WIDE = 512
 """A narrower model gains nothing from bfloat16 on a CPU."""
+runs_at_once = 1
+"""How many runs share this machine's memory. A sweep's worker sets it."""
 
 
 class Work(NamedTuple):
@@ -45,6 +47,8 @@ class Work(NamedTuple):
     group_size: int = 1
     copies: int = 0
     """Of the weights, besides the trained ones: a KL term's reference, and the old policy with overlap."""
+    singles: bool = False
+    """Whether later turns or rounds give each response a prompt of its own."""
 
 
 class Choice(NamedTuple):
@@ -78,39 +82,42 @@ def choose(
     """
     mesh = mesh or sharding.make_mesh(replicas=given.replicas, tensor_parallel=given.tensor_parallel)
     kind = "cpu" if memory is None and mesh.devices.flat[0].platform == "cpu" else "other"
-    budget, narrow = hosts.on_leader(lambda: (memory or _memory(mesh), _has_bfloat16()))
-    name = "accelerator" if memory else mesh.devices.flat[0].device_kind
-    machine = (
-        f"{mesh.size} x {name}{' with bfloat16' * (kind == 'cpu' and narrow)}, {budget / 1e9:.0f} GB to use"
+    budget, able, stored = hosts.on_leader(lambda: (memory or _memory(mesh), _has_bfloat16(), _stored(run)))
+    name = (
+        "accelerator"
+        if memory
+        else mesh.devices.flat[0].device_kind + " with bfloat16" * (kind == "cpu" and able)
     )
-    stored = hosts.on_leader(lambda: _stored(run))
     free = [name for name in CHOSEN if _is_auto(getattr(given, name))]
-    fixed = {
-        "mesh": list(mesh.devices.shape),
-        **{name: getattr(given, name) for name in CHOSEN if name not in free},
+    fixed = {"mesh": list(mesh.devices.shape)} | {n: getattr(given, n) for n in CHOSEN if n not in free}
+    facts: dict[str, Any] = {
+        "devices": f"{mesh.size} x {name}",
+        "memory_gb": round(budget / 1e9),
+        "given": fixed,
     }
-    if stored is not None and (stored.get("machine", machine), stored.get("given", fixed)) == (
-        machine,
-        fixed,
-    ):
-        devices = replace(given, **{name: stored[name] for name in free if name in stored})
+
+    if stored == {}:
+        stored = facts | _values(replace(given, dtype="float32" if kind == "cpu" else "bfloat16"))
+    if "dtype" in free:
+        kept = stored and stored["devices"] == facts["devices"] and "dtype" not in stored["given"]
+        quick = kind == "other" or (able and work.config.embed >= WIDE)
+        given = replace(
+            given, dtype=stored["dtype"] if stored and kept else "bfloat16" if quick else "float32"
+        )
+    if stored and facts.items() <= stored.items():
+        devices = replace(given, **{name: stored[name] for name in free})
     else:
-        quick = kind == "other" or (narrow and work.config.embed >= WIDE)
-        devices = replace(given, dtype="bfloat16" if quick else "float32") if "dtype" in free else given
-        devices = _fit(work, devices, _Bytes(work, mesh, devices.dtype), kind, budget, compiled)
-    if devices.dtype == "auto":
-        devices = replace(devices, dtype="float32" if kind == "cpu" else "bfloat16")
-    values = {
-        "dtype": devices.dtype,
-        "remat": bool(devices.remat),
-        "micro_batch_tokens": int(devices.micro_batch_tokens),
-        "sample_batch": int(devices.sample_batch),
-    }
-    if shown := [name for name in free if name in _relevant(work)]:
-        log.info("Chosen for %s: %s", machine, " ".join(_flag(name, values[name]) for name in shown))
-    return Choice(
-        replace(devices, **values), {NOTE: {"version": VERSION, "machine": machine, "given": fixed, **values}}
-    )  # type: ignore[arg-type]
+        devices = _fit(work, given, _Bytes(work, mesh, given.dtype), kind, budget, compiled)
+
+    values = _values(devices)
+    if shown := [_flag(name, values[name]) for name in free if name in _relevant(work)]:
+        log.info("Chosen for %s, %d GB to use: %s", facts["devices"], facts["memory_gb"], " ".join(shown))
+    return Choice(replace(devices, **values), {NOTE: {"version": VERSION, **facts, **values}})
+
+
+def _values(devices: Devices) -> dict[str, Any]:
+    sizes = {"micro_batch_tokens": int(devices.micro_batch_tokens), "sample_batch": int(devices.sample_batch)}
+    return {"dtype": devices.dtype, "remat": bool(devices.remat), **sizes}
 
 
 class _Bytes:
@@ -134,7 +141,11 @@ class _Bytes:
 
     def sampling(self, samples: int) -> int:
         """A gathered copy of the weights, every response at its longest, and the logits."""
-        config, limits, size = self.work.config, self.work.limits, self.work.group_size
+        config, limits, size = (
+            self.work.config,
+            self.work.limits,
+            1 if self.work.singles else self.work.group_size,
+        )
         token = 2 * self.width * config.layers * config.head_dim * config.kv_heads
         token //= self.split if config.kv_heads % self.split == 0 else 1
         tokens = max(1, samples // size) * (limits.max_prompt_tokens + size * limits.max_response_tokens)
@@ -190,7 +201,7 @@ def _memory(mesh: Mesh) -> int:
     """What JAX has taken of an accelerator. A CPU's devices share half of the machine's, and leave the rest to Lean."""
     device = mesh.local_devices[0]
     if device.platform == "cpu":
-        return psutil.virtual_memory().total // (2 * jax.local_device_count())
+        return psutil.virtual_memory().total // (2 * jax.local_device_count() * runs_at_once)
     return device.memory_stats()["bytes_limit"]
 
 

@@ -100,7 +100,7 @@ def train(
         track = stack.enter_context(tracking.tracking(settings.tracking, out))
         if vllm:
             fleet = stack.enter_context(
-                vllm.serve(policy, tokenizer, out / "vllm", settings.devices.sample_batch)
+                vllm.serve(policy, tokenizer, out / "vllm", int(given.devices.sample_batch))
             )
             collector = replace(
                 collector, sampler=VllmSampler(fleet, schedule.group_size), single=VllmSampler(fleet, 1)
@@ -173,7 +173,13 @@ def tuned(
     schedule = settings.schedule
     copies = bool(settings.objective.kl_weight) + schedule.overlap
     work = tuning.Work(
-        config, settings.limits, settings.optimiser, schedule.minibatch, schedule.group_size, copies
+        config,
+        settings.limits,
+        settings.optimiser,
+        schedule.minibatch,
+        schedule.group_size,
+        copies,
+        turns > 1,
     )
     devices, note = tuning.choose(work, settings.devices, run, compiled=compiled, **machine)
     return replace(settings, devices=devices), note

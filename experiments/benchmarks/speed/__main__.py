@@ -20,6 +20,7 @@ Contest = Literal[
     "traffic",
     "memory",
     "lean",
+    "real-lean",
     "lemmas",
 ]
 

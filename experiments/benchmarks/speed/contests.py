@@ -153,6 +153,22 @@ class Contests:
                 detail = f"{ours:.1f} a CPU second; {statistics.median(getattr(r, peer) for r in rounds):.1f}"
                 yield Ratio(f"Verdicts on generated proofs, against {name}", ratios, target, detail)
 
+    def real_lean(self) -> Iterator[Ratio]:
+        """Verdicts on the fine-tuned model's groups of 32, against the REPL."""
+        if not self.repl:
+            return
+        groups = theorems.answers(self.text, 16)
+        rounds = [verdicts.group_rates(groups, self.repl) for _ in range(self.referee.rounds)]
+        for name, pairs in {
+            "distinct responses": [(one.ours_distinct, one.repl_distinct) for one in rounds],
+            "all responses": [(one.ours, one.repl) for one in rounds],
+        }.items():
+            ours, repl = map(statistics.median, zip(*pairs, strict=True))
+            detail = (
+                f"{ours:.1f} a CPU second; the REPL {repl:.1f}; {rounds[0].disagreements} verdicts differ"
+            )
+            yield Ratio(f"Verdicts on real groups, {name}", [a / b for a, b in pairs], 2.5, detail)
+
     def lemmas(self) -> Iterator[Ratio]:
         """UCT's own share of the CPU time, and the network's training against PyTorch Geometric."""
         log.info("UCT")
@@ -204,9 +220,9 @@ class Contests:
                 {"dtype": ["bfloat16", "float32"], "micro": [8, 16, 4] if trainer == "TRL" else [8, 16]},
             )
             if job.natural:  # Tunix takes no less than a group
-                choices = {"dtype": [best["dtype"]], "micro": [2, 1, 4] if trainer == "TRL" else [8]}
+                choices = {"dtype": [best["dtype"]], "micro": [4, 2, 8] if trainer == "TRL" else [8]}
                 best = self.referee.best(
-                    f"{trainer} real", trial._replace(job=self._real(4).first(1)), choices
+                    f"{trainer} real", trial._replace(job=self._real(8).first(1)), choices
                 )
             contenders[name] = Contender(function, replace(job, settings=best, repeats=1), environment)
         return contenders

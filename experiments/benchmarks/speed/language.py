@@ -57,6 +57,7 @@ def iterate(job: Language) -> Result:
     stream = PromptStream(task.prompts(), collector, holdout=0, seed=0)
     advantage = objective.make_advantage(settings.objective, job.group)
     loop, seconds = Loop(settings, stream, collector, advantage, Learner(steps, model)), []
+    drawn: list[int] = []
     for task.iteration in range(job.iterations):
         groups, row = loop.iterate(task.iteration + 1)
         tokens = sum(len(response) for group in groups for response in group.response_tokens)
@@ -64,7 +65,8 @@ def iterate(job: Language) -> Result:
         assert (row["loss/tokens"], row["nonfinite_updates"]) == (trained, 0), row
         assert job.natural or tokens == count * job.group * job.longest
         seconds.append(row["seconds"])
-    return _result(settings.devices, job.by_case(seconds), tokens=tokens)
+        drawn.append(tokens)
+    return _result(settings.devices, job.by_case(seconds), tokens=statistics.mean(drawn[1:]))
 
 
 def sample(job: Language) -> Result:
@@ -81,13 +83,14 @@ def sample(job: Language) -> Result:
     sampler, tokens = JaxSampler(policy, stop_ids, lockstep=devices.lockstep, **sizes), list[int]()
 
     def generate(lengths: list[list[int]]) -> None:
-        groups = sorted(sampler.sample(params, job.prompts, range(count), lengths))
+        seeds = range(len(tokens) * count, (len(tokens) + 1) * count)
+        groups = sorted(sampler.sample(params, job.prompts, seeds, lengths))
         drawn = [list(map(len, group.responses)) for group in groups]
         assert job.natural or drawn == lengths
         tokens.append(sum(map(sum, drawn)))
 
     seconds = {case: repeat(partial(generate, n), job.repeats) for case, n in job.lengths.items()}
-    return _result(devices, seconds, tokens=tokens[-1], **sampler.counts)
+    return _result(devices, seconds, tokens=statistics.mean(tokens[-job.repeats :]), **sampler.counts)
 
 
 def update(job: Language) -> Result:
@@ -114,7 +117,7 @@ def memory(job: Language) -> Result:
     """The bytes that XLA sets aside for one long response's gradient, beyond weights, moments and their sum."""
     counts = {}
     for length in LONG_RESPONSES:
-        policy = _policy(replace(job, lengths={"long": [[length]]}), Devices())
+        policy = _policy(replace(job, lengths={"long": [[length]]}), Devices(remat=True))
         steps = Steps(policy, Loss(losses.plpo), Optimiser(), tokens=1, samples=1)
         params, batch = steps.state_shapes.trained, packing.empty(steps.shape)
         program = steps.accumulate.lower(params, params, None, batch, np.ones(2, "f")).compile()

@@ -70,7 +70,9 @@ def log_of(job: Job) -> Path:
 
 def _ready(values: Values, sharing: int) -> Values:
     """A task that has state starts each run as it was given."""
-    task, changed = values.get("task"), dict[str, Any]()
+    from plpo_jax.runs import tuning
+
+    task, changed, tuning.runs_at_once = values.get("task"), dict[str, Any](), sharing
     if isinstance(task, Task) and task.state() is not None:
         changed["task"] = copy.deepcopy(task)
     if sharing > 1 and not values.get("lean_workers"):

@@ -67,7 +67,8 @@ def _places(segment: Segment, position: int, count: int, page: int) -> list[int]
 
 def _draws(asked: Sequence[Sequence[tuple[int, ...]]], sizes: Sizes) -> Draws:
     batch = sizes.draws if sizes.in_place else min(sizes.draws, DRAWS_AT_ONCE)
-    table, used = _batched(asked, (0, 0, 0, 0), batch, sizes.draws, np.int64)
+    listed = [np.array(own, np.int64).reshape(-1, 4) for own in asked]
+    table, used = _batched(listed, np.zeros(4, np.int64), batch, sizes.draws)
     rows, seeds, samples, steps = np.moveaxis(table, -1, 0)
     return Draws(rows.astype("i4"), seeds.astype("u4"), samples.astype("i4"), steps.astype("i4"), used)
 
@@ -80,20 +81,20 @@ def _tiles(choice: Choice, sizes: Sizes, pool: int) -> tuple[Tiles, ...]:
     reads_prompt = not all(feed.branch.step for feed in feeds)
     is_large = reads_prompt if sizes.in_place else choice.size > 2 * sizes.wide[-1].queries
     shapes = [narrow, *(sizes.wide if is_large else sizes.wide[:-1])]
-    rows: list[list[list[tuple[int, ...]]]] = [[[] for _ in choice.feeds] for _ in shapes]
+    covers = [[_Cover(shape, sizes.page) for _ in choice.feeds] for shape in shapes]
     for device, own in enumerate(choice.feeds):
         for segment, readers in _readers(own, choice.passes).items():
             count, keys = len(readers.slots), max(readers.ends) - segment.start
             costs = [_cost(shape, count, keys) for shape in shapes]
             costs[0] = NEVER if count > narrow.queries else 0 if sizes.in_place else costs[0]
-            kind = costs.index(min(costs))
-            rows[kind][device] += _cover(segment, readers, shapes[kind], sizes.page)
+            covers[costs.index(min(costs))][device].add(segment, readers)
 
-    first = _in_place(rows[0], narrow, pool) if sizes.in_place else _table(rows[0], narrow, sizes.page, pool)
-    rooms = (sizes.room(shape, choice.size) for shape in shapes[1:])
-    return first, *(
-        _table(*each, sizes.page, room) for *each, room in zip(rows[1:], shapes[1:], rooms, strict=True)
+    first, *others = ([cover.rows() for cover in own] for own in covers)
+    wide = (
+        _table(rows, shape, sizes.room(shape, choice.size))
+        for rows, shape in zip(others, shapes[1:], strict=True)
     )
+    return _in_place(first, narrow, pool) if sizes.in_place else _table(first, narrow, pool), *wide
 
 
 def _readers(feeds: Sequence[Feed], passes: int) -> dict[Segment, _Readers]:
@@ -115,46 +116,59 @@ def _cost(shape: Tile, queries: int, keys: int) -> int:
     return -(-queries // shape.queries) * -(-keys // shape.keys) * each
 
 
-def _cover(segment: Segment, readers: _Readers, shape: Tile, page: int) -> list[tuple[int, ...]]:
-    """A row for each tile: its slots, its ends, its start and its pages."""
-    rows, each = [], shape.keys // page
-    for first in range(0, len(readers.slots), shape.queries):
-        slots, ends = (values[first : first + shape.queries] for values in readers)
-        missing, pages = shape.queries - len(slots), segment.pages + [0] * (each - 1)
-        queries = (*slots, *[NEVER] * missing, *ends, *[0] * missing)
-        count = min(-(-(max(ends) - segment.start) // page), len(segment.pages))
-        rows += [(*queries, segment.start + i * page, *pages[i : i + each]) for i in range(0, count, each)]
-    return rows
+class _Cover:
+    """One device's tiles of one shape. Python's work is for each segment, and only NumPy's for each page."""
+
+    def __init__(self, shape: Tile, page: int) -> None:
+        self._shape, self._each = shape, shape.keys // page
+        self._heads, self._counts, self._pages = list[tuple[int, ...]](), list[int](), list[int]()
+
+    def add(self, segment: Segment, readers: _Readers) -> None:
+        (queries, keys, _), each = self._shape, self._each
+        for first in range(0, len(readers.slots), queries):
+            slots, ends = (values[first : first + queries] for values in readers)
+            missing = queries - len(slots)
+            count = min(-(-(max(ends) - segment.start) // keys), -(-len(segment.pages) // each))
+            self._heads.append((*slots, *[NEVER] * missing, *ends, *[0] * missing, segment.start))
+            self._counts.append(count)
+            self._pages += (segment.pages + [0] * (each - 1))[: count * each]
+
+    def rows(self) -> np.ndarray:
+        """For each tile its slots, its ends, its start and its pages."""
+        counts = np.array(self._counts, int)
+        heads = np.array(self._heads, np.int32).reshape(-1, 2 * self._shape.queries + 1).repeat(counts, 0)
+        heads[:, -1] += self._shape.keys * (np.arange(len(heads)) - (counts.cumsum() - counts).repeat(counts))
+        return np.hstack([heads, np.array(self._pages, np.int32).reshape(-1, self._each)])
 
 
-def _table(rows: Sequence[Sequence[tuple[int, ...]]], shape: Tile, page: int, room: int) -> Tiles:
+def _table(rows: Sequence[np.ndarray], shape: Tile, room: int) -> Tiles:
     """With room for `room` tiles, doubled until they fit."""
     while room < max(map(len, rows)):
         room *= 2
     queries = shape.queries
-    padding = (NEVER,) * queries + (0,) * (queries + 1 + shape.keys // page)
-    table, used = _batched(rows, padding, min(shape.batch or room, room), room, np.int32)
+    table, used = _batched(rows, _padding(shape, rows[0]), min(shape.batch or room, room), room)
     slots, ends, starts, pages = np.split(table, [queries, 2 * queries, 2 * queries + 1], -1)
     return Tiles(slots, ends, starts[..., 0], pages, used)
 
 
-def _in_place(rows: Sequence[Sequence[tuple[int, ...]]], shape: Tile, pool: int) -> Tiles:
+def _in_place(rows: Sequence[np.ndarray], shape: Tile, pool: int) -> Tiles:
     """Each tile goes to the number of its page."""
-    spread: list[list[tuple[int, ...]]] = []
-    for own in rows:
-        spread.append([(NEVER,) * shape.queries + (0,) * (shape.queries + 2)] * pool)
-        for row in own:
-            spread[-1][row[-1]] = row
-    return _table(spread, shape._replace(batch=0), shape.keys, pool)._replace(pages=None)
+    spread = np.tile(_padding(shape, rows[0]), (len(rows), pool, 1))
+    for device, own in enumerate(rows):
+        spread[device, own[:, -1]] = own
+    return _table(list(spread), shape._replace(batch=0), pool)._replace(pages=None)
+
+
+def _padding(shape: Tile, rows: np.ndarray) -> np.ndarray:
+    return np.where(np.arange(rows.shape[1]) < shape.queries, NEVER, 0).astype(np.int32)
 
 
 def _batched(
-    rows: Sequence[Sequence[tuple[int, ...]]], padding: tuple[int, ...], batch: int, room: int, dtype: type
+    rows: Sequence[np.ndarray], padding: np.ndarray, batch: int, room: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each device's rows as [b, batches, batch, columns], and how many of its batches have any."""
-    table = np.empty((len(rows), -(-room // batch) * batch, len(padding)), dtype)
-    table[:] = padding
+    table = np.tile(padding, (len(rows), -(-room // batch) * batch, 1))
     for device, own in enumerate(rows):
-        table[device, : len(own)] = own or padding
+        table[device, : len(own)] = own
     used = np.array([-(-len(own) // batch) for own in rows], np.int32)
     return table.reshape(len(rows), -1, batch, len(padding)), used

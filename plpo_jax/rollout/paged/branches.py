@@ -136,7 +136,7 @@ class Forest:
             del self.branches[branch]
             self.pages.release(branch.own)
         if not group.going:
-            self._reserved -= group.reserved[0]
+            self._reserved, group.drafter = self._reserved - group.reserved[0], Drafter((), ())
             self.pages.forget(Text(group.prompt, group.spans))
 
     def _end(self, branch: Branch, sample: int, new: Tokens, held: int) -> None:

@@ -90,7 +90,8 @@ class Pages:
         """Renumbers the pages in use from 0, and gives their old numbers."""
         old = list[int]()
         for segment in self._segments:
-            old, segment.pages = old + segment.pages, list(range(len(old), len(old) + len(segment.pages)))
+            old += segment.pages
+            segment.pages = list(range(len(old) - len(segment.pages), len(old)))
         self._free, self.reach = [], len(old)
         return old
 

@@ -37,7 +37,7 @@ def choose(forests: Sequence[Forest], sizes: Sizes, record: Record) -> Choice:
     waiting = [_in_order(forest) for forest in forests]
     tokens = [sum(len(branch.text) - branch.done for branch in branches) for branches in waiting]
     rows = sum(map(len, waiting))
-    planning = PLANNING * rows
+    planning = PLANNING * (rows + sum(forest.pages.used for forest in forests) / 100)
 
     def rate(size: int, gained: float = 0, passes: int = 1) -> float:
         taken = sum(min(size, count) for count in tokens)
@@ -50,6 +50,8 @@ def choose(forests: Sequence[Forest], sizes: Sizes, record: Record) -> Choice:
     passes = _burst(waiting, sizes.seconds(size), planning + OVERHEAD)
     best, choice = rate(size, passes=passes), Choice(size, feeds, passes)
 
+    if planning > sizes.fixed:  # the devices would wait for the drafts
+        return choice
     # In a larger pass, a guess costs more than it can be expected to save.
     roomy = [n for n in sizes.tokens if n > max(tokens) and n * sizes.each < 1.5 * sizes.fixed]
     drafts = [_drafts(branches, sizes, record) for branches in waiting] if roomy else []

@@ -16,7 +16,7 @@ from plpo_jax.models.policy import Policy
 OVERHEAD = 1e-3
 """Seconds to start a pass's programs."""
 PLANNING = 2e-5
-"""Seconds that the host spends on a row for each plan."""
+"""Seconds that the host spends on a row, or on a hundred pages, for each plan."""
 LONGEST_BURST = 16
 TOKENS = (8, 16, 32, 48, 64, 128, 256, 512, 1024, 2048)
 
@@ -96,7 +96,7 @@ def choose(policy: Policy, groups: int, group_size: int, *, accelerator: bool | 
         samples=groups * group_size,
         prompts=(groups, limits.max_prompt_tokens),
         tokens=_tokens(work, fixed, each),
-        pools=_pools(most, size / page_size, 1.15) if accelerator else _pools(most, 0, 2, 2e8 / page_size),
+        pools=_pools(most, size / page_size, 1.2) if accelerator else _pools(most, 0, 2, 2e8 / page_size),
         page=page,
         depth=4 if accelerator else 8,
         wide=(Tile(min(max(group_size, 8), 64), keys, 0), Tile(256, 2 * keys, 16))

@@ -53,7 +53,7 @@ def test_a_call_leaves_the_commands_folder_and_the_command_resumes_it(trained, t
     assert manifest(tmp_path / "command") == manifest(folder / "call")
     assert files(tmp_path / "command") == files(folder / "call")
     assert toy.without_times(read_rows(tmp_path / "command" / "metrics.jsonl")) == toy.without_times(rows)
-    assert manifest(folder / "call")["notes"] == {"preset": "gspo"}
+    assert manifest(folder / "call")["notes"]["preset"] == "gspo"
 
     copy = shutil.copytree(folder / "call", tmp_path / "copy")
     assert cli.main([*command, f"--out={copy}", "--iterations=2"]) == 0

@@ -149,8 +149,8 @@ def test_a_score_has_only_the_first_error_unless_more_are_wanted(pool):
         def review(self, prompt, responses, scores):
             pass
 
-    def judged(kind=LeanTask, **options):
-        task = kind([PROBLEM], pool, form("completion"), **options)
+    def judged(kind=LeanTask, all_errors=False, **options):
+        task = kind([PROBLEM], pool, form("completion"), all_errors=all_errors, **options)
         (score,) = task.score(task.prompts()[0], [response])
         return task, score, [message["text"] for message in score.notes["messages"]]
 

@@ -137,6 +137,13 @@ def test_nothing_is_kept_for_other_weights():
     assert kept == sample(sampler, PROMPTS[8:9], [0], other)
 
 
+def test_a_call_that_is_abandoned_leaves_nothing_in_the_next():
+    sampler = paged(**SLOW)
+    with sampler.conversing():
+        next(sampler.sample(PARAMS, PROMPTS[::-1], range(len(PROMPTS))))
+        assert drawn(sampler, PROMPTS[:2], BUDGETS[:2]) == expected()[:2]
+
+
 def test_compilations_are_bounded_by_the_sizes():
     sampler = JaxSampler(POLICY, (toy.END,), group_size=GROUP, batch=2 * GROUP, most=9)
     for length in (1, 7, 33, 64):

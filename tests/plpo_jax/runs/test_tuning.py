@@ -9,7 +9,7 @@ from experiments.benchmarks.speed.contests import SHAPES
 from plpo_jax import flags
 from plpo_jax.cli.options import parse
 from plpo_jax.models import hugging_face, sharding
-from plpo_jax.runs import tuning
+from plpo_jax.runs import identity, tuning
 from plpo_jax.settings import Auto, Devices, Limits, Optimiser
 from plpo_jax.training.train import train
 from tests import toy
@@ -52,6 +52,23 @@ def test_a_given_setting_stays_even_if_it_equals_the_fallback():
         ]
 
 
+def test_auto_can_be_written_and_takes_back_an_earlier_value():
+    parsed = parse(
+        Devices, "plpo", ["--sample-batch", "8", "--no-remat", "--sample-batch", "auto", "--remat=auto"]
+    )
+    for devices in (
+        parsed,
+        flags.build(Devices, flags.from_text(Devices, {"remat": "auto", "sample_batch": "auto"})),
+    ):
+        assert isinstance(devices.remat, Auto) and isinstance(devices.sample_batch, Auto)
+    assert identity.describe(parsed).placement["remat"] == "auto"
+
+
+def test_later_turns_leave_room_for_a_prompt_with_each_response():
+    work = WORK._replace(limits=Limits(max_prompt_tokens=8192, max_response_tokens=1024))
+    assert chosen(60, work._replace(singles=True)).sample_batch < chosen(60, work).sample_batch / 3
+
+
 def test_the_compiler_decides_a_close_case_and_is_not_asked_otherwise():
     assert not chosen(45, compiled=lambda *_: 0).remat and chosen(45, compiled=lambda *_: 10**12).remat
     assert not chosen(140, compiled=lambda *_: pytest.fail("compiled")).remat
@@ -86,3 +103,9 @@ def test_a_run_prints_its_choice_and_keeps_it(tmp_path, caplog, monkeypatch):
     path.write_text(json.dumps(manifest))
     released = Devices(dtype="float32", remat=True, micro_batch_tokens=512, sample_batch=128)
     assert tuning.choose(work._replace(config=QWEN), Devices(), tmp_path).devices == released
+
+    manifest["notes"] = tuning.choose(work._replace(config=QWEN), Devices(), tmp_path).note
+    path.write_text(json.dumps(manifest))
+    assert (
+        tuning.choose(work._replace(config=QWEN), Devices(remat=False), tmp_path).devices.dtype == "float32"
+    )
