@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from experiments.benchmarks.speed import lemmas, traffic, verdicts, workloads
+from experiments.benchmarks.speed import lemmas, theorems, traffic, verdicts, workloads
 from experiments.benchmarks.speed.jobs import Language
 from experiments.benchmarks.speed.referee import OURS, Contender, Ratio, Referee, against, close, in_memory
 from plpo_jax import models
@@ -95,7 +95,7 @@ class Contests:
     def update(self) -> Iterator[Ratio]:
         """An update, against the machine's rate of matrix products, and on a GPU against `transformers`."""
         job = self._words().only(case := "uneven" if self.gpu else "equal")
-        for flags in [{}] if self.gpu else [{}, {"dtype": "float32"}]:
+        for flags in [dict[str, Any](), FLAGS[0]][: 1 if self.gpu else 2]:
             ours = self.referee.run(
                 "update", OURS, Contender("language:update", replace(job, settings=flags))
             )

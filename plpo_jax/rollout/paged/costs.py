@@ -31,13 +31,13 @@ def lower(programs: Programs, params: Params, sizes: Sizes, plan: Plan, pages: i
     outer = {name: x for name, x in params.items() if name != "layers"}
     pool = placed(programs.blank.lower(pages, sizes.page).out_info, programs.pages)
     entered = programs.enter.lower(outer["embedding"], plan.tokens, plan.positions, plan.places[0], None)
-    x, rotation, *where = placed(entered.out_info)
+    x, rotation, (positions, places) = placed(entered.out_info)
     inputs = (
         params["layers"][: sizes.layers],
         [pool] * sizes.layers,
         x,
         rotation,
-        Reading(*where, placed(plan.tiles)),
+        Reading(positions, places, placed(plan.tiles)),
     )
     wanted = placed(programs.select.lower(x, placed(plan.wanted)).out_info)
     return Lowered(

@@ -86,13 +86,13 @@ class Programs:
         read, wanted, asked = self.place((plan.tiles, plan.wanted, plan.draws))
         for step, places in enumerate(plan.places):
             before = (drawn[-1], plan.follows) if step else None
-            x, rotation, *where = self.enter(
+            x, rotation, where = self.enter(
                 outer["embedding"], plan.tokens, plan.positions + step, places, before
             )
             for first in range(0, len(pools), at_once):
                 some = slice(first, first + at_once)
                 x, pools[some] = self.layers(
-                    params["layers"][some], pools[some], x, rotation, Reading(*where, read)
+                    params["layers"][some], pools[some], x, rotation, Reading(where[0], where[1], read)
                 )
             drawn.append(self.draw(outer, self.select(x, wanted), asked, np.int32(step)))
         return np.stack(jax.device_get(drawn), -1)
@@ -112,7 +112,7 @@ class Programs:
         positions: Array,
         places: Array,
         before: tuple[Array, Array] | None,
-    ) -> tuple[Array, tuple[Array, Array], Array, Array]:
+    ) -> tuple[Array, tuple[Array, Array], tuple[Array, Array]]:
         tokens = jnp.take_along_axis(*before, axis=1) if before else tokens
         decoder = self.policy.decoder
         return (
@@ -132,10 +132,10 @@ class Programs:
                 mesh, q.astype(decoder.dtype), k.astype(decoder.dtype), v.astype(decoder.dtype), context
             )
 
-        layer = Layer(decoder.config, attend, mesh, dtype=decoder.dtype, parent=None)
+        apply: Any = Layer(decoder.config, attend, mesh, dtype=decoder.dtype, parent=None).apply
         for params, pool in zip(layers, pools, strict=True):
-            x, pool = layer.apply({"params": params}, x, rotation, (reading, pool))
-            filled.append(pool)
+            x, written = apply({"params": params}, x, rotation, (reading, pool))
+            filled.append(written)
         return x, filled
 
     def _draw(self, outer: Params, x: Array, asked: Draws, step: Array) -> Int[Array, "b draws"]:
