@@ -115,12 +115,8 @@ class Programs:
     ) -> tuple[Array, tuple[Array, Array], tuple[Array, Array]]:
         tokens = jnp.take_along_axis(*before, axis=1) if before else tokens
         decoder = self.policy.decoder
-        return (
-            embedding[tokens].astype(decoder.stream),
-            rotation_at(decoder.config, positions),
-            positions,
-            places,
-        )
+        x = embedding[tokens].astype(decoder.stream)
+        return x, rotation_at(decoder.config, positions), (positions, places)
 
     def _layers(
         self, layers: Sequence[Params], pools: Sequence[Pool], x: Array, rotation: Any, reading: Reading
