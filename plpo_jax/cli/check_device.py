@@ -16,8 +16,8 @@ class Options:
     """Check every accelerator-only path against its plain float32 form, and print errors, rates and memory."""
 
     only: tuple[str, ...] = ()
-    """Run just these: blockwise-attention, fused-attention, bfloat16, float32, sampler, lora, sharding,
-    checkpoint, donation, long-rows."""
+    """Run just these: blockwise-attention, fused-attention, bfloat16, float32, sampler, lockstep, lora,
+    sharding, checkpoint, donation, long-rows."""
     size: Literal["auto", "small", "full"] = "auto"
     """full has two layers of Qwen2.5-1.5B, and rows of up to 24,576 tokens. auto: small on a CPU, else full."""
     folder: Path | None = None

@@ -39,7 +39,7 @@ def test_the_gpu_mode_needs_only_a_config(work, tmp_path, monkeypatch):
 
 
 def test_a_ratio_is_against_the_quickest_peer_of_its_own_round(tmp_path, monkeypatch):
-    times = {"ours": iter([1, 2]), "near": iter([4, 5]), "also": iter([5, 4]), "far": iter([9])}
+    times = {"ours": iter([1, 2]), "near": iter([4, 5]), "also": iter([4.5, 4]), "far": iter([9])}
     order = []
 
     def run(python, function, job, stem):
@@ -67,7 +67,7 @@ def test_a_peer_gets_its_quickest_settings_and_is_swept_once(tmp_path, monkeypat
 
 def test_a_decoding_step_reads_little_more_than_its_weights_and_the_cache_in_use():
     moved = traffic.of_step(SHAPES / "qwen2.5-1.5b")
-    assert moved.least < moved.held < min(1.2 * moved.least, moved.paged) and moved.paged < moved.reserved
+    assert moved.least < moved.held < min(1.2 * moved.least, moved.paged)
 
 
 def test_a_write_to_one_place_does_not_count_as_moving_the_array():

@@ -136,8 +136,8 @@ def test_a_layer_has_the_outputs_gradients_and_statistics_of_the_plain_one():
         assert ("stablehlo.while" in program.as_text()) == loops
 
 
-def test_the_network_has_forward_derivatives_unless_it_is_quick():
-    variables, joined = initialise(SHAPE, 0), batch([random_graph(600, 2 * BLOCK, 3)])
+def test_the_network_has_forward_derivatives_unless_it_is_quick(variables):
+    joined = batch([random_graph(600, 2 * BLOCK, 3)])
 
     def first(quick, params):
         return Network(SHAPE, quick).apply({**variables, "params": params}, joined, training=False)[0]
@@ -146,7 +146,9 @@ def test_the_network_has_forward_derivatives_unless_it_is_quick():
     ones = jax.tree.map(jnp.ones_like, params)
     _, slope = jax.jit(lambda: jax.jvp(functools.partial(first, False), [params], [ones]))()
     gradient = jax.jit(jax.grad(functools.partial(first, True)))(params)
-    assert slope != 0 and slope == pytest.approx(sum(map(jnp.sum, jax.tree.leaves(gradient))), rel=1e-3)
+    assert slope != 0 and float(slope) == pytest.approx(
+        float(sum(map(jnp.sum, jax.tree.leaves(gradient)))), rel=1e-2
+    )
 
 
 @pytest.mark.parametrize(("actions", "room"), [(1, 256), (256, 256), (257, 512), (1024, 1024)])

@@ -143,7 +143,7 @@ def test_each_tactic_has_its_own_limits_and_heartbeats_repeat(pool):
         assert runs[1][2].heartbeats == runs[2][2].heartbeats > 0
         raised = goals.step(goals.root, "set_option maxHeartbeats 0 in repeat have := h", heartbeats=500)
         assert "heartbeats (500)" in raised.errors[0].text
-        assert goals.step(goals.root, "repeat rotate_left", seconds=0.02).failure == Reason.TIMEOUT
+        assert goals.step(goals.root, "repeat have := h", seconds=0.02).failure == Reason.TIMEOUT
         assert [step.ran for step in goals.run(goals.root, ["sleep 30", "fail", "skip"] * 12)] == [
             1,
             0,

@@ -2,7 +2,7 @@
 
 import logging
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,8 @@ class Contests:
     mptp: Path | None
     text: Path
     """The folder of `theorems`."""
+    trainers: Sequence[str] = tuple(TRAINERS)
+    """Those that no iteration has left far behind."""
 
     def sweep(self) -> Iterator[Ratio]:
         """Only finds the peers' best settings, which the iterations would otherwise do."""
@@ -63,22 +65,22 @@ class Contests:
         rounds = self.referee.alternate(
             "iteration", {OURS: ours} | self._trainers(job.only("equal", "mixed"))
         )
+        self.trainers = close(rounds[0])
         yield against("Iteration", rounds, 2.5, "mixed")
         yield in_memory("Iteration", rounds)
         yield against("Iteration, half the groups failing", rounds, 3, "failing", "mixed")
 
     def real_iteration(self) -> Iterator[Ratio]:
-        """The same on real text. A peer that is far behind on small groups is spared the large ones."""
-        names = list(TRAINERS)
+        """The same on real text."""
         for group, count in REAL.items():
             job, name = self._real(group).first(count), f"Iteration on real text, groups of {group}"
-            peers = {peer: one for peer, one in self._trainers(job).items() if peer in names}
+            peers = self._trainers(job)
             rounds = self.referee.alternate(
                 f"real-{group}", {OURS: Contender("language:iterate", job)} | peers
             )
             yield against(name, rounds, 4, "real")
             yield in_memory(name, rounds)
-            names = close(rounds[0])
+            self.trainers = close(rounds[0])
 
     def defaults(self) -> Iterator[Ratio]:
         """An iteration on real text with the defaults, against the best of a few other flags."""
@@ -210,15 +212,12 @@ class Contests:
 
     def _trainers(self, job: Language) -> dict[str, Contender]:
         """Each with the precision and the micro-batch, in responses, that were its quickest on a part of the job."""
-        words, contenders = self._words().only("equal", "mixed").first(2), {}
-        for name, (function, environment) in TRAINERS.items():
-            trainer = name.split()[0]
-            trial = Contender(TRAINERS[trainer][0], words, TRAINERS[trainer][1])
-            best = self.referee.best(
-                trainer,
-                trial,
-                {"dtype": ["bfloat16", "float32"], "micro": [8, 16, 4] if trainer == "TRL" else [8, 16]},
-            )
+        words, contenders = self._words().only("equal", "mixed"), {}
+        for name in self.trainers:
+            (function, environment), trainer = TRAINERS[name], name.split()[0]
+            part = words.first(4 if trainer == "TRL" else 2)
+            trial = Contender(TRAINERS[trainer][0], part, TRAINERS[trainer][1])
+            best = self.referee.best(trainer, trial, {"dtype": ["bfloat16", "float32"], "micro": [8, 16]})
             if job.natural:  # Tunix takes no less than a group
                 choices = {"dtype": [best["dtype"]], "micro": [4, 2, 8] if trainer == "TRL" else [8]}
                 best = self.referee.best(

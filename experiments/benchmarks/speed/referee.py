@@ -33,7 +33,7 @@ Rounds = list[dict[str, Result]]
 
 
 class Ratio(NamedTuple):
-    """One row of the table: how this project compares in each round, and the least that it should reach."""
+    """One row of the table: how this project compares in each pair of runs, and the least that it should reach."""
 
     name: str
     ratios: Sequence[float]
@@ -116,14 +116,22 @@ def close(results: Mapping[str, Result]) -> list[str]:
 
 
 def against(name: str, rounds: Rounds, target: float, case: str, theirs: str = "") -> Ratio:
-    """The quickest peer's time over this project's, within each round. The peers' case may have another name."""
-
-    def seconds(contender: str, results: dict[str, Result]) -> float:
-        return results[contender].median(case if contender == OURS else theirs or case)
-
-    ratios = [min(seconds(peer, one) for peer in one if peer != OURS) / seconds(OURS, one) for one in rounds]
-    medians = {who: statistics.median(seconds(who, one) for one in rounds if who in one) for who in rounds[0]}
-    return Ratio(name, ratios, target, "; ".join(f"{who} {median:.3g} s" for who, median in medians.items()))
+    """In each round, each time of the quickest peer over each of this project's. Their case may have another name."""
+    ratios, seconds, tokens = list[float](), dict[str, list[float]](), dict[str, float | None]()
+    for results in rounds:
+        times = {
+            who: one.seconds[case if who == OURS else theirs or case][1:] for who, one in results.items()
+        }
+        quickest = min((own for who, own in times.items() if who != OURS), key=statistics.median)
+        ratios += [other / own for other in quickest for own in times[OURS]]
+        for who, own in times.items():
+            seconds[who], tokens[who] = seconds.get(who, []) + own, results[who].counts.get("tokens")
+    shown = (
+        f"{who} {statistics.median(own):.3g} s"
+        + (f" for {tokens[who]:,.0f} tokens" if case == "real" and tokens[who] else "")
+        for who, own in seconds.items()
+    )
+    return Ratio(name, ratios, target, "; ".join(shown))
 
 
 def in_memory(name: str, rounds: Rounds) -> Ratio:

@@ -40,7 +40,7 @@ def check_device(
 
     Args:
         only: The checks to run, by default all: `blockwise-attention`, `fused-attention`, `bfloat16`,
-            `float32`, `sampler`, `lora`, `sharding`, `checkpoint`, `donation` and `long-rows`.
+            `float32`, `sampler`, `lockstep`, `lora`, `sharding`, `checkpoint`, `donation` and `long-rows`.
         size: `full` has two layers of Qwen2.5-1.5B, and rows of up to 24,576 tokens. `auto` is `small` on a
             CPU, and otherwise `full`.
         folder: Where the checkpoint is written and then removed, by default the temporary folder. Several
