@@ -25,7 +25,7 @@ def iterate(job: Language, *, vllm: bool = False) -> Result:
 
     dtype, micro, marks, tokens = job.settings["dtype"], job.settings["micro"], [], []
     texts = [text[-WARM_UP:] for text in job.texts] + job.texts * (job.iterations - 1)
-    unending = {"ignore_eos": True} if vllm else {"min_new_tokens": job.longest}
+    unending = {"min_tokens": job.longest} if vllm else {"min_new_tokens": job.longest}
 
     class Clock(transformers.TrainerCallback):
         def on_train_begin(self, *_: Any, **__: Any) -> None:
