@@ -7,9 +7,11 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class BadInput(ValueError):
@@ -32,6 +34,13 @@ def local(path: str | os.PathLike[str]) -> Path:
         url = f"{scheme[1]}://{os.fspath(path)[scheme.end() :]}"
         raise BadInput(f"{url} is a URL, and a local path is needed here. Only --checkpoints takes a URL")
     return Path(os.path.expanduser(path))  # noqa: PTH111 (`Path` raises for a name such as ~rows.csv)
+
+
+def within_container(memory: int) -> int:
+    """These bytes, or the container's limit if that is less."""
+    with suppress(OSError, ValueError):  # Outside a container the file is absent, or says "max".
+        return min(memory, int(_CONTAINER_LIMIT.read_text()))
+    return memory
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
@@ -19,7 +18,7 @@ from lean_bridge.launch import Identity, launcher
 from lean_bridge.problem import Problem
 from lean_bridge.settings import LeanSettings
 from lean_bridge.supervisor import imports_of
-from plpo_base import require
+from plpo_base import require, within_container
 
 T = TypeVar("T")
 
@@ -28,8 +27,6 @@ MOST_SPARE = 32
 
 MOST_HOMES = 4096
 """For how many problems with a header a pool remembers the process that has their goals."""
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class LocalCheckers:
@@ -165,7 +162,5 @@ def home_of(problem: Problem) -> str:
 def default_size(memory_gb: float) -> int:
     """One worker a core, as far as the free memory can hold each at its limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    memory = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # Outside a container the file is absent, or says "max".
-        memory = min(memory, int(_CONTAINER_LIMIT.read_text()))
+    memory = within_container(psutil.virtual_memory().available)
     return max(1, min(cores, int(memory / 1e9 / memory_gb)))

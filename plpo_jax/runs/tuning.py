@@ -14,6 +14,7 @@ import jax
 import psutil
 from jax.sharding import Mesh
 
+from plpo_base import within_container
 from plpo_jax import hosts
 from plpo_jax.models import sharding, weights
 from plpo_jax.models.config import ModelConfig
@@ -29,6 +30,8 @@ CHOSEN = ("dtype", "remat", "micro_batch_tokens", "sample_batch")
 ROW_TOKENS = {"cpu": 2048, "other": 4096}
 """Past these a pass of the learner is no quicker for each token. cuDNN's mask makes it slower."""
 SAMPLES = {"cpu": 256, "other": 512}
+PAGES = {"cpu": 32, "other": 128}
+"""Tokens in a page of the sampler's cache."""
 WIDE = 512
 """A narrower model gains nothing from bfloat16 on a CPU."""
 runs_at_once = 1
@@ -82,7 +85,7 @@ def choose(
     """
     mesh = mesh or sharding.make_mesh(replicas=given.replicas, tensor_parallel=given.tensor_parallel)
     kind = "cpu" if memory is None and mesh.devices.flat[0].platform == "cpu" else "other"
-    budget, able, stored = hosts.on_leader(lambda: (memory or _memory(mesh), _has_bfloat16(), _stored(run)))
+    budget, able, stored = hosts.on_leader(lambda: (memory or _memory(mesh), has_bfloat16(), _stored(run)))
     name = (
         "accelerator"
         if memory
@@ -106,8 +109,10 @@ def choose(
         )
     if stored and facts.items() <= stored.items():
         devices = replace(given, **{name: stored[name] for name in free})
+    elif budget:
+        devices = _fit(work, given, _Bytes(work, mesh, given.dtype, PAGES[kind]), kind, budget, compiled)
     else:
-        devices = _fit(work, given, _Bytes(work, mesh, given.dtype), kind, budget, compiled)
+        devices = given
 
     values = _values(devices)
     if shown := [_flag(name, values[name]) for name in free if name in _relevant(work)]:
@@ -123,8 +128,9 @@ def _values(devices: Devices) -> dict[str, Any]:
 class _Bytes:
     """Counts for one device. They lean high."""
 
-    def __init__(self, work: Work, mesh: Mesh, dtype: str) -> None:
+    def __init__(self, work: Work, mesh: Mesh, dtype: str, page: int) -> None:
         self.work, self.mesh, self.width = work, mesh, 4 if dtype == "float32" else 2
+        self.page = min(page, work.limits.max_response_tokens)
         self.split = sharding.shards(mesh, "mlp")
         self.weights = sum(math.prod(w.shape) for w in jax.tree.leaves(weights.describe(work.config)))
         self.share = self.weights // (mesh.size // mesh.shape["replica"])
@@ -148,7 +154,10 @@ class _Bytes:
         )
         token = 2 * self.width * config.layers * config.head_dim * config.kv_heads
         token //= self.split if config.kv_heads % self.split == 0 else 1
-        tokens = max(1, samples // size) * (limits.max_prompt_tokens + size * limits.max_response_tokens)
+        prompt, response = (
+            -(-n // self.page) for n in (limits.max_prompt_tokens, limits.max_response_tokens)
+        )
+        tokens = max(1, samples // size) * (prompt + size * response) * self.page
         logits = 3 * 4 * 2 * samples * config.vocab // self.split
         return self.resident + self.weights * self.width // self.split + int(1.1 * tokens * token) + logits
 
@@ -201,11 +210,13 @@ def _memory(mesh: Mesh) -> int:
     """What JAX has taken of an accelerator. A CPU's devices share half of the machine's, and leave the rest to Lean."""
     device = mesh.local_devices[0]
     if device.platform == "cpu":
-        return psutil.virtual_memory().total // (2 * jax.local_device_count() * runs_at_once)
-    return device.memory_stats()["bytes_limit"]
+        return within_container(psutil.virtual_memory().total) // (
+            2 * jax.local_device_count() * runs_at_once
+        )
+    return (device.memory_stats() or {}).get("bytes_limit", 0)  # some allocators do not say
 
 
-def _has_bfloat16() -> bool:
+def has_bfloat16() -> bool:
     """Whether the CPU has instructions for its products. Without them it is slower than float32."""
     described = Path("/proc/cpuinfo")
     return described.exists() and "avx512_bf16" in described.read_text()

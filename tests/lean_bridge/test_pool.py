@@ -343,7 +343,7 @@ def test_a_problem_that_has_left_the_workers_cache_is_loaded_again(pool):
 def test_the_pool_is_sized_by_cores_and_memory(monkeypatch, tmp_path, cores, free_gb, container, size):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free_gb * 1e9))
-    monkeypatch.setattr(local, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+    monkeypatch.setattr("plpo_base._CONTAINER_LIMIT", tmp_path / "memory.max")
     if container:
         (tmp_path / "memory.max").write_text(f"{container}\n")
     assert local.default_size(memory_gb=4) == size

@@ -88,7 +88,9 @@ class Forest:
         for before in (self.pages.start_of(group.prompt[:-1]), ()):  # the last token is needed for its logits
             start = before[-1].end if before else 0
             shared = sum(len(span.segment.pages) for span in before) + sizes.pages_for(length - start)
-            if self._reserved + shared + group.going * each <= sizes.pools[-1] or not self.branches:
+            if self._reserved + shared + group.going * each <= sizes.pools[-1] or not (
+                self.branches or before
+            ):
                 break
         else:
             return False

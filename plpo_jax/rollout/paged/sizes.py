@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from plpo_jax.models import sharding, weights
 from plpo_jax.models.policy import Policy
+from plpo_jax.runs.tuning import PAGES
 
 OVERHEAD = 1e-3
 """Seconds to start a pass's programs."""
@@ -86,7 +87,7 @@ def choose(policy: Policy, groups: int, group_size: int, *, accelerator: bool | 
     bandwidth, rate = (2e12, 4e14) if accelerator else (8e9, 4e11)
     fixed, each = OVERHEAD + size / bandwidth, size / rate
 
-    page = min(128 if accelerator else 32, limits.max_response_tokens)
+    page = min(PAGES["other" if accelerator else "cpu"], limits.max_response_tokens)
     page_size = 2 * width * config.layers * config.kv_heads * config.head_dim * page / shards
     prompt, response = (-(-n // page) for n in (limits.max_prompt_tokens, limits.max_response_tokens))
     most = groups * (prompt + group_size * response)

@@ -13,8 +13,10 @@ from scipy import stats
 
 from plpo_base import BadInput
 from plpo_jax.rollout.jax_sampler import JaxSampler
-from plpo_jax.rollout.paged import drafts, sizes
+from plpo_jax.rollout.paged import arrays, drafts, sizes
+from plpo_jax.rollout.paged.branches import Forest, Group
 from plpo_jax.rollout.paged.drafts import Drafter, Earlier, Record
+from plpo_jax.rollout.paged.pages import Span, Text
 from plpo_jax.rollout.paged.sizes import Tile
 from plpo_jax.settings import Limits
 from tests import toy
@@ -153,6 +155,22 @@ def test_compilations_are_bounded_by_the_sizes():
         <= 2 * len(sampler.shapes.tokens) * len(sampler.shapes.pools)
         <= 4
     )
+
+
+def test_the_pool_that_an_accelerator_reads_shrinks_as_responses_end(monkeypatch):
+    sampler, pools, plan = paged(**SLOW | IN_PLACE | {"pools": (40, 230)}), [], arrays.plan
+    monkeypatch.setattr(arrays, "plan", lambda *given: pools.append(given[-1]) or plan(*given))
+    drawn(sampler)
+    assert (pools[0], max(pools), pools[-1]) == (40, 230, 40)
+
+
+def test_a_start_that_is_held_is_not_used_if_the_pool_would_overflow():
+    forest = Forest(replace(paged(**SLOW).shapes, pools=(5,)), (), keep=True)
+    forest.pages.extend(held := forest.pages.new(0), 16)
+    forest.pages.remember(Text((2,) * 16, (Span(held, 16),)), spare=True)
+    forest.pages.release(held)
+    assert forest.admit(group := Group(0, (2,) * 4 + (3,) * 8, 0, [8], Drafter((), ())))
+    assert sum(group.reserved) == forest.pages.used + 2 == 5
 
 
 def test_an_empty_prompt_is_refused():

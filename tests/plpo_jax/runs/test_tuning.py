@@ -1,6 +1,7 @@
 import json
 import logging
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import pytest
@@ -69,6 +70,29 @@ def test_later_turns_leave_room_for_a_prompt_with_each_response():
     assert chosen(60, work._replace(singles=True)).sample_batch < chosen(60, work).sample_batch / 3
 
 
+def test_a_response_is_counted_in_whole_pages():
+    def batch(tokens):
+        limits = Limits(max_prompt_tokens=128, max_response_tokens=tokens)
+        return chosen(8, tuning.Work(QWEN, limits, group_size=8)).sample_batch
+
+    assert batch(128) > batch(129) == batch(256)
+
+
+def test_a_container_limits_the_memory_of_a_cpu(tmp_path, monkeypatch):
+    (limit := tmp_path / "memory.max").write_text(f"{2 * 10**9 * jax.local_device_count()}\n")
+    monkeypatch.setattr("plpo_base._CONTAINER_LIMIT", limit)
+    assert tuning.choose(WORK, Devices()).note["chosen"]["memory_gb"] == 1
+
+
+def test_a_device_that_does_not_tell_its_memory_gets_the_cautious_settings(monkeypatch):
+    silent = SimpleNamespace(platform="gpu", memory_stats=lambda: None)
+    monkeypatch.setattr(
+        tuning, "_memory", lambda _, of=tuning._memory: of(SimpleNamespace(local_devices=[silent]))
+    )
+    devices = tuning.choose(WORK, Devices()).devices
+    assert (devices.remat, devices.micro_batch_tokens, devices.sample_batch) == (True, 512, 128)
+
+
 def test_the_compiler_decides_a_close_case_and_is_not_asked_otherwise():
     assert not chosen(45, compiled=lambda *_: 0).remat and chosen(45, compiled=lambda *_: 10**12).remat
     assert not chosen(140, compiled=lambda *_: pytest.fail("compiled")).remat
@@ -78,7 +102,7 @@ def test_the_compiler_decides_a_close_case_and_is_not_asked_otherwise():
     ("able", "config", "dtype"), [(1, QWEN, "bfloat16"), (0, QWEN, "float32"), (1, toy.CONFIG, "float32")]
 )
 def test_a_cpu_takes_bfloat16_only_where_it_is_quicker(able, config, dtype, monkeypatch):
-    monkeypatch.setattr(tuning, "_has_bfloat16", lambda: able)
+    monkeypatch.setattr(tuning, "has_bfloat16", lambda: able)
     assert tuning.choose(WORK._replace(config=config), Devices()).devices.dtype == dtype
 
 

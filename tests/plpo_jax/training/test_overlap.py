@@ -59,6 +59,31 @@ def test_each_batch_is_sampled_and_measured_by_the_version_that_it_records(tmp_p
         assert all(0 <= row[f"idle/{stage}"] <= 1 for stage in ("sampler", "verifier", "learner"))
 
 
+def test_by_default_a_group_is_scored_while_others_are_sampled(tmp_path, monkeypatch):
+    scoring, sample = threading.Event(), JaxSampler.sample
+
+    class Telling(toy.Letters):
+        def score(self, prompt, responses):
+            scoring.set()
+            return super().score(prompt, responses)
+
+    def sampling(*given):
+        for group in sample(*given):
+            yield group
+            assert scoring.wait(60)
+
+    monkeypatch.setattr(JaxSampler, "sample", sampling)
+    assert len(train(toy.model(PARAMS), Telling(), tmp_path, settings(iterations=1))) == 1
+
+
+def test_a_resumed_run_drafts_from_its_earlier_rollouts(tmp_path, monkeypatch):
+    train(toy.model(PARAMS), toy.Letters(), tmp_path, settings(iterations=1))
+    known, sample = [], JaxSampler.sample
+    monkeypatch.setattr(JaxSampler, "sample", lambda *a: known.append(a[0].earlier.state()) or sample(*a))
+    train(toy.model(PARAMS), toy.Letters(), tmp_path, settings(iterations=2))
+    assert known[0]
+
+
 def test_the_next_batch_is_scored_during_the_update(tmp_path, monkeypatch):
     updating = threading.Event()
 
