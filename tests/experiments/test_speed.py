@@ -1,5 +1,7 @@
 """The benchmark's bookkeeping, and this project's side of its GPU mode at a toy's size. Nothing is timed."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import jax
@@ -52,6 +54,32 @@ def test_a_ratio_is_against_the_quickest_peer_of_its_own_round(tmp_path, monkeyp
     assert order == ["ours", "near", "also", "far", "also", "near", "ours"]
     assert against("row", rounds, 1, "case").ratios == [4, 2]
     assert in_memory("row", rounds).ratio == 3 / 4
+
+
+def test_a_peer_that_runs_out_of_memory_is_named_and_beats_no_one(tmp_path, monkeypatch):
+    def run(python, function, job, stem):
+        if function == "greedy":
+            raise MemoryError
+        return Result({"case": [99, len(function)]}, peak_gb=1)
+
+    monkeypatch.setattr(jobs, "run", run)
+    contenders = {name: Contender(name, None) for name in (OURS, "greedy", "peer")}
+    row = against("row", Referee(tmp_path, tmp_path, 2).alternate("contest", contenders), 1, "case")
+    assert (row.ratios, row.detail) == ([0.5, 0.5], "plpo-jax 8 s; peer 4 s; greedy ran out of memory")
+
+
+def test_a_contenders_peak_is_not_its_parents():
+    code = "from experiments.benchmarks.speed import jobs; print(jobs.peak_gb())"
+    assert (
+        0 < float(subprocess.check_output([sys.executable, "-c", code], cwd=jobs.ROOT)) < jobs.peak_gb() / 2
+    )
+
+
+def test_a_run_that_compiles_is_run_again():
+    sizes, double = iter([1, 2, 2, 3]), jax.jit(lambda x: 2 * x)
+    _, compiling = language.once_compiled(lambda: double(np.ones(next(sizes))))
+    assert compiling > 0
+    assert list(sizes) == [3]
 
 
 def test_a_peer_gets_its_quickest_settings_and_is_swept_once(tmp_path, monkeypatch):

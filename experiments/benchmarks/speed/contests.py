@@ -2,15 +2,16 @@
 
 import logging
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from experiments.benchmarks.speed import lemmas, theorems, traffic, verdicts, workloads
 from experiments.benchmarks.speed.jobs import Language
-from experiments.benchmarks.speed.referee import OURS, Contender, Ratio, Referee, against, close, in_memory
+from experiments.benchmarks.speed.referee import OURS, Contender, Ratio, Referee, against, in_memory
 from plpo_jax import models
+from plpo_jax.runs import tuning
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +29,11 @@ SAMPLERS = {
 }
 REAL = {8: 2, 32: 1}
 """For each size of group, the prompts in an iteration on real text. The peers take minutes for these few."""
+PRECISIONS = ["bfloat16", "float32"] if tuning.has_bfloat16() else ["float32"]
+"""Those that peers are tried with. Without the instructions, PyTorch's bfloat16 products are far slower."""
 FLAGS: tuple[dict[str, Any], ...] = (
-    {"dtype": "float32"},
-    {"dtype": "bfloat16", "remat": True},
+    {"dtype": "float32" if tuning.has_bfloat16() else "bfloat16"},
+    {"remat": True},
     {"micro_batch_tokens": 1024},
     {"micro_batch_tokens": 4096},
     {"sample_batch": 16},
@@ -49,8 +52,6 @@ class Contests:
     mptp: Path | None
     text: Path
     """The folder of `theorems`."""
-    trainers: Sequence[str] = tuple(TRAINERS)
-    """Those that no iteration has left far behind."""
 
     def sweep(self) -> Iterator[Ratio]:
         """Only finds the peers' best settings, which the iterations would otherwise do."""
@@ -65,7 +66,6 @@ class Contests:
         rounds = self.referee.alternate(
             "iteration", {OURS: ours} | self._trainers(job.only("equal", "mixed"))
         )
-        self.trainers = close(rounds[0])
         yield against("Iteration", rounds, 2.5, "mixed")
         yield in_memory("Iteration", rounds)
         yield against("Iteration, half the groups failing", rounds, 3, "failing", "mixed")
@@ -80,7 +80,6 @@ class Contests:
             )
             yield against(name, rounds, 4, "real")
             yield in_memory(name, rounds)
-            self.trainers = close(rounds[0])
 
     def defaults(self) -> Iterator[Ratio]:
         """An iteration on real text with the defaults, against the best of a few other flags."""
@@ -97,7 +96,7 @@ class Contests:
     def update(self) -> Iterator[Ratio]:
         """An update, against the machine's rate of matrix products, and on a GPU against `transformers`."""
         job = self._words().only(case := "uneven" if self.gpu else "equal")
-        for flags in [dict[str, Any](), FLAGS[0]][: 1 if self.gpu else 2]:
+        for flags in [dict[str, Any](), {"dtype": "float32"}][: 1 if self.gpu else len(PRECISIONS)]:
             ours = self.referee.run(
                 "update", OURS, Contender("language:update", replace(job, settings=flags))
             )
@@ -161,15 +160,9 @@ class Contests:
             return
         groups = theorems.answers(self.text, 16)
         rounds = [verdicts.group_rates(groups, self.repl) for _ in range(self.referee.rounds)]
-        for name, pairs in {
-            "distinct responses": [(one.ours_distinct, one.repl_distinct) for one in rounds],
-            "all responses": [(one.ours, one.repl) for one in rounds],
-        }.items():
-            ours, repl = map(statistics.median, zip(*pairs, strict=True))
-            detail = (
-                f"{ours:.1f} a CPU second; the REPL {repl:.1f}; {rounds[0].disagreements} verdicts differ"
-            )
-            yield Ratio(f"Verdicts on real groups, {name}", [a / b for a, b in pairs], 2.5, detail)
+        ours, repl = map(statistics.median, zip(*((r.ours, r.repl) for r in rounds), strict=True))
+        detail = f"{ours:.1f} a CPU second; the REPL {repl:.1f}; {rounds[0].disagreements} verdicts differ"
+        yield Ratio("Verdicts on real groups", [one.ours / one.repl for one in rounds], 2.5, detail)
 
     def lemmas(self) -> Iterator[Ratio]:
         """UCT's own share of the CPU time, and the network's training against PyTorch Geometric."""
@@ -213,11 +206,11 @@ class Contests:
     def _trainers(self, job: Language) -> dict[str, Contender]:
         """Each with the precision and the micro-batch, in responses, that were its quickest on a part of the job."""
         words, contenders = self._words().only("equal", "mixed"), {}
-        for name in self.trainers:
-            (function, environment), trainer = TRAINERS[name], name.split()[0]
+        for name, (function, environment) in TRAINERS.items():
+            trainer = name.split()[0]
             part = words.first(4 if trainer == "TRL" else 2)
             trial = Contender(TRAINERS[trainer][0], part, TRAINERS[trainer][1])
-            best = self.referee.best(trainer, trial, {"dtype": ["bfloat16", "float32"], "micro": [8, 16]})
+            best = self.referee.best(trainer, trial, {"dtype": PRECISIONS, "micro": [8, 16]})
             if job.natural:  # Tunix takes no less than a group
                 choices = {"dtype": [best["dtype"]], "micro": [4, 2, 8] if trainer == "TRL" else [8]}
                 best = self.referee.best(

@@ -3,6 +3,7 @@
 import importlib
 import os
 import pickle
+import re
 import resource
 import statistics
 import subprocess
@@ -20,6 +21,8 @@ OFFLINE = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
 }
+MOST_BYTES = int(0.8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+"""For a contender on a CPU. Past this its allocations fail, before the machine has to end some process."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +91,7 @@ class Result:
     """What a contender measured."""
 
     seconds: dict[str, list[float]]
-    """For each case. The first run compiles and warms up."""
+    """For each case. The first run compiles and warms up. There are none if the contender ran out of memory."""
     settings: str = ""
     counts: dict[str, float] = field(default_factory=dict)
     peak_gb: float = 0.0
@@ -115,6 +118,11 @@ def repeat(work: Callable[[], object], repeats: int) -> list[float]:
     return seconds
 
 
+def peak_gb() -> float:
+    """This process's most resident memory. `getrusage` would start from the peak of its parent."""
+    return int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
+
+
 def fastest(products: dict[str, Callable[[], object]]) -> str:
     """The precision whose matrix product is quickest. Many CPUs are slower in bfloat16."""
     return min(products, key=lambda name: min(repeat(products[name], 5)))
@@ -129,16 +137,17 @@ def run(python: Path, function: str, job: Any, stem: Path) -> Result:
     with log.open("w") as output:
         command = [str(python.absolute()), "-c", code, function, str(asked), str(answered)]
         if subprocess.run(command, cwd=ROOT, env=environment, stdout=output, stderr=output).returncode:
-            raise ChildProcessError(f"{function} failed; see {log}")
+            starved = re.search("RESOURCE_EXHAUSTED|allocate memory|MemoryError", log.read_text())
+            raise (MemoryError if starved else ChildProcessError)(f"{function} failed; see {log}")
     return pickle.loads(answered.read_bytes())
 
 
 def serve() -> None:
     """The new process's side of `run`."""
     (module, function), asked, answered = sys.argv[1].split(":"), *map(Path, sys.argv[2:])
-    result = getattr(importlib.import_module(f"{__package__}.{module}"), function)(
-        pickle.loads(asked.read_bytes())
-    )
-    unit = 1 if sys.platform == "darwin" else 1024
-    result.peak_gb = result.peak_gb or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    job = pickle.loads(asked.read_bytes())
+    if not getattr(job, "gpu", False):
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    result = getattr(importlib.import_module(f"{__package__}.{module}"), function)(job)
+    result.peak_gb = result.peak_gb or peak_gb()
     answered.write_bytes(pickle.dumps(result))

@@ -1,7 +1,7 @@
 """This project on the language work."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -30,6 +30,8 @@ from plpo_jax.training.train import programs, tuned
 NEVER = (-1,)
 """As the end tokens."""
 LONG_RESPONSES = (1_000, 4_000, 10_000)
+COMPILING = 0.03
+"""A run that spends more than this share of its time compiling counts as one more warm-up."""
 
 
 class Trivial(Task):
@@ -56,17 +58,22 @@ def iterate(job: Language) -> Result:
     collector = Collector(task, sampler, model.tokenizer, policy.limits.max_prompt_tokens)
     stream = PromptStream(task.prompts(), collector, holdout=0, seed=0)
     advantage = objective.make_advantage(settings.objective, job.group)
-    loop, seconds = Loop(settings, stream, collector, advantage, Learner(steps, model)), []
-    drawn: list[int] = []
-    for task.iteration in range(job.iterations):
-        groups, row = loop.iterate(task.iteration + 1)
+    loop, drawn = Loop(settings, stream, collector, advantage, Learner(steps, model)), list[int]()
+
+    def one() -> None:
+        groups, row = loop.iterate(len(drawn) + 1)
         tokens = sum(len(response) for group in groups for response in group.response_tokens)
         trained = tokens // (2 if job.case_at(task.iteration) == "failing" else 1)
         assert (row["loss/tokens"], row["nonfinite_updates"]) == (trained, 0), row
         assert job.natural or tokens == count * job.group * job.longest
-        seconds.append(row["seconds"])
         drawn.append(tokens)
-    return _result(settings.devices, job.by_case(seconds), tokens=statistics.mean(drawn[1:]))
+
+    seconds, tokens = repeat(one, 0), []
+    for task.iteration in range(1, job.iterations):
+        taken, compiling = once_compiled(one)
+        seconds = [seconds[0] + compiling, *seconds[1:], taken]
+        tokens.append(drawn[-1])
+    return _result(settings.devices, job.by_case(seconds), tokens=statistics.mean(tokens))
 
 
 def sample(job: Language) -> Result:
@@ -89,8 +96,12 @@ def sample(job: Language) -> Result:
         assert job.natural or drawn == lengths
         tokens.append(sum(map(sum, drawn)))
 
-    seconds = {case: repeat(partial(generate, n), job.repeats) for case, n in job.lengths.items()}
-    return _result(devices, seconds, tokens=statistics.mean(tokens[-job.repeats :]), **sampler.counts)
+    seconds, timed = {case: repeat(partial(generate, n), 0) for case, n in job.lengths.items()}, []
+    for case in [*job.lengths] * job.repeats:
+        taken, compiling = once_compiled(partial(generate, job.lengths[case]))
+        seconds[case] = [seconds[case][0] + compiling, *seconds[case][1:], taken]
+        timed.append(tokens[-1])
+    return _result(devices, seconds, tokens=statistics.mean(timed), **sampler.counts)
 
 
 def update(job: Language) -> Result:
@@ -123,6 +134,20 @@ def memory(job: Language) -> Result:
         program = steps.accumulate.lower(params, params, None, batch, np.ones(2, "f")).compile()
         counts[str(length)] = program.memory_analysis().temp_size_in_bytes  # type: ignore[union-attr]
     return Result({}, counts=counts)
+
+
+def once_compiled(work: Callable[[], object]) -> tuple[float, float]:
+    """The seconds of the first run that meets no new shape, and those that the runs before it spent compiling."""
+    spent = [0.0]
+
+    def listen(event: str, duration_secs: float, **_: Any) -> None:
+        spent[-1] += duration_secs * event.endswith("backend_compile_duration")
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    while (seconds := repeat(work, 0)[0]) * COMPILING < spent[-1]:
+        spent.append(0)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    return seconds, sum(spent[:-1])
 
 
 def _limits(job: Language) -> Limits:

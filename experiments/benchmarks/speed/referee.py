@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import statistics
 import sys
 from collections.abc import Mapping, Sequence
@@ -63,7 +64,13 @@ class Referee:
             self.environments / f".venv-{environment}/bin/python" if environment else Path(sys.executable)
         )
         require(python.exists(), f"{name} needs {python}, which `make bench` installs")
-        result = self.results[contest, name] = jobs.run(python, function, job, self.out / f"{contest}-{name}")
+        try:
+            result = jobs.run(python, function, job, self.out / f"{contest}-{name}")
+        except MemoryError:
+            if name == OURS:
+                raise
+            result = Result({}, "out of memory", peak_gb=jobs.MOST_BYTES / 1e9)
+        self.results[contest, name] = result
         times = ", ".join(f"{case} {result.median(case):.1f} s" for case in result.seconds)
         log.info(
             "%s: %s: %s; %.1f GB; %s; %s",
@@ -120,7 +127,9 @@ def against(name: str, rounds: Rounds, target: float, case: str, theirs: str = "
     ratios, seconds, tokens = list[float](), dict[str, list[float]](), dict[str, float | None]()
     for results in rounds:
         times = {
-            who: one.seconds[case if who == OURS else theirs or case][1:] for who, one in results.items()
+            who: one.seconds[case if who == OURS else theirs or case][1:]
+            for who, one in results.items()
+            if one.seconds
         }
         quickest = min((own for who, own in times.items() if who != OURS), key=statistics.median)
         ratios += [other / own for other in quickest for own in times[OURS]]
@@ -131,16 +140,18 @@ def against(name: str, rounds: Rounds, target: float, case: str, theirs: str = "
         + (f" for {tokens[who]:,.0f} tokens" if case == "real" and tokens[who] else "")
         for who, own in seconds.items()
     )
-    return Ratio(name, ratios, target, "; ".join(shown))
+    starved = (f"{who} ran out of memory" for who, one in rounds[0].items() if not one.seconds)
+    return Ratio(name, ratios, target, "; ".join([*shown, *starved]))
 
 
 def in_memory(name: str, rounds: Rounds) -> Ratio:
     """The least of the peers' peaks over this project's."""
     peaks = {who: max(one[who].peak_gb for one in rounds if who in one) for who in rounds[0]}
+    peaks = {who: peak for who, peak in peaks.items() if rounds[0][who].seconds}
     least = min(peak for who, peak in peaks.items() if who != OURS)
     detail = "; ".join(f"{who} {peak:.2f} GB" for who, peak in peaks.items())
     return Ratio(f"{name}, peak memory", [least / one[OURS].peak_gb for one in rounds], 1, detail)
 
 
 def _total(result: Result) -> float:
-    return sum(map(result.median, result.seconds))
+    return sum(map(result.median, result.seconds)) or math.inf

@@ -37,14 +37,10 @@ class Rates(NamedTuple):
 
 
 class GroupRates(NamedTuple):
-    """Verdicts in a CPU second on a model's own groups."""
+    """Verdicts in a CPU second on a model's own groups. Repeats are left out, so no whole proof is shared."""
 
     ours: float
-    """On all responses. A repeated one is judged again, and shares all its tactics with the first."""
     repl: float
-    ours_distinct: float
-    """With each group's repeats left out on both sides, so that no whole proof is shared."""
-    repl_distinct: float
     responses: int
     distinct: int
     proved: int
@@ -101,7 +97,7 @@ def process_rate(work: Sequence[Group], root: Path) -> float:
 
 
 def group_rates(groups: Sequence[Group], repl: Path, *, all_errors: bool = False) -> GroupRates:
-    """Both sides take each group in turn: its distinct responses, and then its repeats. No verdict is cached.
+    """Both sides take each group's distinct responses in turn. No verdict is cached.
 
     Neither is timed on the header, or on a place's file up to and including its author's proof.
 
@@ -122,8 +118,6 @@ def group_rates(groups: Sequence[Group], repl: Path, *, all_errors: bool = False
                 totals.update(_contest(responses, judge, *peer.load(problem)))
     count, distinct = sum(len(responses) for _, responses in groups), totals["distinct"]
     return GroupRates(
-        count / (totals["ours"] + totals["ours_repeats"]),
-        count / (totals["repl"] + totals["repl_repeats"]),
         distinct / totals["ours"],
         distinct / totals["repl"],
         count,
@@ -144,20 +138,19 @@ def _contest(
     theirs: Callable[[str], bool],
 ) -> dict[str, Any]:
     """One group's CPU seconds and counts. Responses with the same code are repeats."""
-    first, repeats = dict[str, str](), []
+    first = dict[str, str]()
     for response in responses:
-        if (code := _code(response).strip()) in first:
-            repeats.append(response)
-        first.setdefault(code, response)
-    figures: dict[str, Any] = {"distinct": len(first), "disagreements": 0}
-    for suffix, part in (("", list(first.values())), ("_repeats", repeats)):
-        commands = [command_of(_code(response)) for response in part]
-        proved, figures[f"ours{suffix}"] = timed(partial(_each, ours, part))
-        accepted, figures[f"repl{suffix}"] = timed(partial(_each, theirs, commands))
-        if not suffix:
-            figures["proved"] = sum(proved)
-            figures["disagreements"] = sum(a != b for a, b in zip(proved, accepted, strict=True))
-    return figures
+        first.setdefault(_code(response).strip(), response)
+    commands = [command_of(_code(response)) for response in first.values()]
+    proved, our_seconds = timed(partial(_each, ours, list(first.values())))
+    accepted, their_seconds = timed(partial(_each, theirs, commands))
+    return {
+        "ours": our_seconds,
+        "repl": their_seconds,
+        "distinct": len(first),
+        "proved": sum(proved),
+        "disagreements": sum(a != b for a, b in zip(proved, accepted, strict=True)),
+    }
 
 
 def _each(judge: Callable[[str], bool], texts: Sequence[str]) -> list[bool]:

@@ -8,8 +8,8 @@ import transformers
 
 from experiments.benchmarks.speed.jobs import Language, Result, fastest, repeat
 
-GPU_GROUPS = 16
-"""Decoded together, which is 128 responses as in this project."""
+GPU_GROUPS = 32
+"""Decoded together. With twice as many, a cache of the longest responses would take 49 GB."""
 
 
 def precision() -> str:

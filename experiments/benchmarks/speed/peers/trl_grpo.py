@@ -16,7 +16,7 @@ WARM_UP = 80
 
 def iterate(job: Language, *, vllm: bool = False) -> Result:
     """Times each step of TRL's GRPO trainer. With `vllm`, that samples in the same process."""
-    os.environ.update(vllm_cpu.ENVIRONMENT | {"MASTER_ADDR": "127.0.0.1"} if vllm else {})
+    os.environ.update(vllm_cpu.environment(job) | {"MASTER_ADDR": "127.0.0.1"} if vllm else {})
     import datasets
     import transformers
     import trl
@@ -24,6 +24,10 @@ def iterate(job: Language, *, vllm: bool = False) -> Result:
     from experiments.benchmarks.speed.peers.pytorch import load
 
     dtype, micro, marks, tokens = job.settings["dtype"], job.settings["micro"], [], []
+    if vllm:  # TRL would leave the precision to vLLM, which takes bfloat16 on any CPU
+        from trl.generation import vllm_generation
+
+        vllm_generation.LLM = partial(vllm_generation.LLM, dtype=dtype, block_size=vllm_cpu.BLOCK)
     texts = [text[-WARM_UP:] for text in job.texts] + job.texts * (job.iterations - 1)
     unending = {"min_tokens": job.longest} if vllm else {"min_new_tokens": job.longest}
 

@@ -89,4 +89,6 @@ def _shape(job: Language) -> Any:
         rope_theta=config.rope_parameters["rope_theta"],
         norm_eps=config.rms_norm_eps,
         weight_tying=config.tie_word_embeddings,
+        # It trains on no less than a group, whose activations on real text would fill the machine.
+        remat_config=llama.RematConfig.DECODER if job.natural else llama.RematConfig.NONE,
     )

@@ -7,19 +7,24 @@ from importlib.metadata import version
 
 from experiments.benchmarks.speed.jobs import Language, Result, repeat
 
-ENVIRONMENT = {
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # its own binding keeps one core from the model
-    "OMP_NUM_THREADS": str(os.cpu_count()),
-}
+BLOCK = 32
+
+
+def environment(job: Language) -> dict[str, str]:
+    """A GiB of cache holds 128 responses of the real text in float32, and more would only add to its peak."""
+    return {
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+        "VLLM_CPU_KVCACHE_SPACE": str(-(-len(job.prompts) * job.group // 128)),
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # its own binding keeps one core from the model
+        "OMP_NUM_THREADS": str(os.cpu_count()),
+    }
 
 
 def sample(job: Language, *, eager: bool = True) -> Result:
     """vLLM's offline engine, on each case's lengths."""
-    os.environ.update(ENVIRONMENT)
+    os.environ.update(environment(job))
     import vllm
 
     from experiments.benchmarks.speed.peers.pytorch import precision
@@ -32,7 +37,7 @@ def sample(job: Language, *, eager: bool = True) -> Result:
         enforce_eager=eager,
         distributed_executor_backend="uni",
         generation_config="vllm",
-        block_size=32,
+        block_size=BLOCK,
         enable_prefix_caching=True,
         max_num_seqs=len(job.prompts) * job.group,
     )
