@@ -133,11 +133,16 @@ class Steps:
 
     def _apply(self, state: State, gradient: Params) -> tuple[State, Array]:
         """One AdamW step, or none if the gradient is not finite. Also gives the norm before clipping."""
+
+        def step(state: State) -> State:
+            updates, moments = self._optimiser.update(gradient, state.optimiser, state.trained)
+            return State(optax.apply_updates(state.trained, updates), moments, jnp.zeros((), jnp.int32))
+
+        def skip(state: State) -> State:
+            return state._replace(nonfinite=state.nonfinite + 1)
+
         norm = optax.tree.norm(gradient)
-        updates, moments = self._optimiser.update(gradient, state.optimiser, state.trained)
-        stepped = State(optax.apply_updates(state.trained, updates), moments, jnp.zeros((), jnp.int32))
-        skipped = state._replace(nonfinite=state.nonfinite + 1)
-        return optax.tree.where(jnp.isfinite(norm), stepped, skipped), norm
+        return jax.lax.cond(jnp.isfinite(norm), step, skip, state), norm  # a `where` would copy the moments
 
 
 def _shape(policy: Policy, tokens: int, samples: int, turns: int) -> packing.Shape:

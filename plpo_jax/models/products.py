@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-FEW_TOKENS = 32
+FEW_TOKENS = 64
 
 
 def einsum32(subscripts: str, left: Array, right: Array) -> Array:

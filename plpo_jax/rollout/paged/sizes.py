@@ -19,7 +19,7 @@ OVERHEAD = 1e-3
 PLANNING = 2e-5
 """Seconds that the host spends on a row, or on a hundred pages, for each plan."""
 LONGEST_BURST = 16
-TOKENS = (8, 16, 32, 48, 64, 128, 256, 512, 1024, 2048)
+TOKENS = (4, 8, 16, 32, 48, 64, 128, 256, 512, 1024, 2048)
 
 
 class Tile(NamedTuple):
@@ -84,7 +84,8 @@ def choose(policy: Policy, groups: int, group_size: int, *, accelerator: bool | 
         accelerator = policy.mesh.devices.flat[0].platform != "cpu"
     width, shards = jnp.dtype(policy.decoder.dtype).itemsize, sharding.shards(policy.mesh, "mlp")
     size = width * sum(math.prod(w.shape) for w in jax.tree.leaves(weights.describe(config))) / shards
-    bandwidth, rate = (2e12, 4e14) if accelerator else (8e9, 4e11)
+    # A CPU repacks weights of bfloat16 for each product, and reads those of float32 as they lie.
+    bandwidth, rate = (2e12, 4e14) if accelerator else (8e9, 4e11) if width == 2 else (2e10, 2.4e11)
     fixed, each = OVERHEAD + size / bandwidth, size / rate
 
     page = min(PAGES["other" if accelerator else "cpu"], limits.max_response_tokens)
