@@ -210,9 +210,11 @@ class Contests:
             trainer = name.split()[0]
             part = words.first(4 if trainer == "TRL" else 2)
             trial = Contender(TRAINERS[trainer][0], part, TRAINERS[trainer][1])
-            best = self.referee.best(trainer, trial, {"dtype": PRECISIONS, "micro": [8, 16]})
+            # Two groups at a time are no quicker for Tunix, and ask for more than 20 GB on the whole job.
+            micro = [4, 2, 8, 16] if trainer == "TRL" else [8]
+            best = self.referee.best(trainer, trial, {"dtype": PRECISIONS, "micro": micro})
             if job.natural:  # Tunix takes no less than a group
-                choices = {"dtype": [best["dtype"]], "micro": [4, 2, 8] if trainer == "TRL" else [8]}
+                choices = {"dtype": [best["dtype"]], "micro": [2, 1, 4] if trainer == "TRL" else [8]}
                 best = self.referee.best(
                     f"{trainer} real", trial._replace(job=self._real(8).first(1)), choices
                 )

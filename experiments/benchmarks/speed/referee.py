@@ -145,12 +145,12 @@ def against(name: str, rounds: Rounds, target: float, case: str, theirs: str = "
 
 
 def in_memory(name: str, rounds: Rounds) -> Ratio:
-    """The least of the peers' peaks over this project's."""
+    """The least of the peers' peaks over this project's. Each is the highest of any round."""
     peaks = {who: max(one[who].peak_gb for one in rounds if who in one) for who in rounds[0]}
     peaks = {who: peak for who, peak in peaks.items() if rounds[0][who].seconds}
     least = min(peak for who, peak in peaks.items() if who != OURS)
     detail = "; ".join(f"{who} {peak:.2f} GB" for who, peak in peaks.items())
-    return Ratio(f"{name}, peak memory", [least / one[OURS].peak_gb for one in rounds], 1, detail)
+    return Ratio(f"{name}, peak memory", [least / peaks[OURS]], 1, detail)
 
 
 def _total(result: Result) -> float:
