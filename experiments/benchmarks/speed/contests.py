@@ -84,12 +84,12 @@ class Contests:
     def defaults(self) -> Iterator[Ratio]:
         """An iteration on real text with the defaults, against the best of a few other flags."""
         job = self._real(8).first(4)
-        flagged = {" ".join(f"{k}={v}" for k, v in flags.items()): flags for flags in FLAGS}
+        flagged = {" ".join(f"{k}={v}" for k, v in flags.items()) or OURS: flags for flags in ({}, *FLAGS)}
         results = {
             name: self.referee.run(
                 "defaults", name, Contender("language:iterate", replace(job, settings=flags))
             )
-            for name, flags in ({OURS: {}} | flagged).items()
+            for name, flags in flagged.items()
         }
         yield against("Defaults, against the best flags", [results], 1 / 1.1, "real")
 

@@ -29,7 +29,8 @@ from plpo_jax.training.train import programs, tuned
 
 NEVER = (-1,)
 """As the end tokens."""
-LONG_RESPONSES = (1_000, 4_000, 10_000)
+LONG_RESPONSES = (1_000, 4_000, 8_000)
+"""SmolLM2 has 8,192 positions."""
 COMPILING = 0.03
 """A run that spends more than this share of its time compiling counts as one more warm-up."""
 
