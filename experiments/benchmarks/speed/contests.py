@@ -160,7 +160,7 @@ class Contests:
             return
         groups = theorems.answers(self.text, 16)
         rounds = [verdicts.group_rates(groups, self.repl) for _ in range(self.referee.rounds)]
-        ours, repl = map(statistics.median, zip(*((r.ours, r.repl) for r in rounds), strict=True))
+        ours, repl = statistics.median(r.ours for r in rounds), statistics.median(r.repl for r in rounds)
         detail = f"{ours:.1f} a CPU second; the REPL {repl:.1f}; {rounds[0].disagreements} verdicts differ"
         yield Ratio("Verdicts on real groups", [one.ours / one.repl for one in rounds], 2.5, detail)
 

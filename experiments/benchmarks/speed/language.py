@@ -72,7 +72,8 @@ def iterate(job: Language) -> Result:
     seconds, tokens = repeat(one, 0), []
     for task.iteration in range(1, job.iterations):
         taken, compiling = once_compiled(one)
-        seconds = [seconds[0] + compiling, *seconds[1:], taken]
+        seconds[0] += compiling
+        seconds.append(taken)
         tokens.append(drawn[-1])
     return _result(settings.devices, job.by_case(seconds), tokens=statistics.mean(tokens))
 
@@ -100,7 +101,8 @@ def sample(job: Language) -> Result:
     seconds, timed = {case: repeat(partial(generate, n), 0) for case, n in job.lengths.items()}, []
     for case in [*job.lengths] * job.repeats:
         taken, compiling = once_compiled(partial(generate, job.lengths[case]))
-        seconds[case] = [seconds[case][0] + compiling, *seconds[case][1:], taken]
+        seconds[case][0] += compiling
+        seconds[case].append(taken)
         timed.append(tokens[-1])
     return _result(devices, seconds, tokens=statistics.mean(timed), **sampler.counts)
 

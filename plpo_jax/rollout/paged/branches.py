@@ -88,9 +88,8 @@ class Forest:
         for before in (self.pages.start_of(group.prompt[:-1]), ()):  # the last token is needed for its logits
             start = before[-1].end if before else 0
             shared = sum(len(span.segment.pages) for span in before) + sizes.pages_for(length - start)
-            if self._reserved + shared + group.going * each <= sizes.pools[-1] or not (
-                self.branches or before
-            ):
+            fits = self._reserved + shared + group.going * each <= sizes.pools[-1]
+            if fits or not (self.branches or before):  # alone and sharing nothing, it can get no smaller
                 break
         else:
             return False
