@@ -20,7 +20,7 @@ from plpo_base import BadInput
 class Caches:
     """What the checkers of one pool remember together."""
 
-    verdicts: Cache[Verdict] = field(default_factory=lambda: Cache(4096))
+    verdicts: Cache[Verdict] = field(default_factory=lambda: Cache(LeanSettings.lean_cache))
     tactics: Cache[tuple[str, ...]] = field(default_factory=lambda: Cache(1024))
 
 

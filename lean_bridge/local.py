@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import psutil
 
+from lean_bridge.cache import Cache
 from lean_bridge.checker import Caches, Checker
 from lean_bridge.development.open_files import OpenFiles
 from lean_bridge.errors import LeanFailure
@@ -39,7 +40,8 @@ class LocalCheckers:
     def __init__(self, settings: LeanSettings):
         self.size = settings.lean_workers or default_size(settings.lean_memory_gb)
         self._launcher = launcher(settings)
-        self._settings, self._caches, self._files = settings, Caches(), OpenFiles(settings, self.size)
+        self._settings, self._files = settings, OpenFiles(settings, self.size)
+        self._caches = Caches(Cache(settings.lean_cache))
         self._idle: list[Checker] = []
         """Those that have a process, the one used last at the end."""
         self._busy: set[Checker] = set()

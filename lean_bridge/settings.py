@@ -22,6 +22,8 @@ class LeanSettings:
     """How many Lean processes to run. By default, as many as the cores and the memory allow."""
     lean_memory_gb: float = field(default=4.0, metadata=_PLACEMENT)
     """The memory that one Lean process may use, apart from the library files that all of them share."""
+    lean_cache: int = field(default=4096, metadata=_PLACEMENT)
+    """How many verdicts a pool remembers, so that Lean need not judge the same proof again."""
     import_seconds: float = field(default=600.0, metadata=_PLACEMENT)
     """The time allowed for loading a header's imports, and again for its definitions and the statement."""
     proof_seconds: float = 180.0
@@ -46,7 +48,7 @@ class LeanSettings:
             if isinstance(path := getattr(self, name), str):
                 object.__setattr__(self, name, Path(path))
         limits = ("lean_workers", "lean_memory_gb", "import_seconds", "proof_seconds", "step_seconds")
-        for name in (*limits, "heartbeats"):
+        for name in (*limits, "lean_cache", "heartbeats"):
             value = getattr(self, name)
             if value is not None and not 0 < value < float("inf"):
                 raise BadInput(f"--{name.replace('_', '-')} must be a positive number, not {value}.")

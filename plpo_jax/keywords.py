@@ -45,6 +45,7 @@ class _Lean(TypedDict, total=False):
     lean_repl: str | Path | None
     lean_workers: int | None
     lean_memory_gb: float
+    lean_cache: int
     import_seconds: float
     proof_seconds: float
     step_seconds: float

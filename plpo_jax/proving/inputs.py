@@ -8,13 +8,13 @@ from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from lean_bridge.pool import LeanPool
 from lean_bridge.problem import Problem
 from lean_bridge.reading import read_problems
 from lean_bridge.settings import LeanSettings
 from plpo_jax import plugins
 from plpo_jax.cluster.connection import connect
 from plpo_jax.errors import UsageError, require
+from plpo_jax.proving import pools
 from plpo_jax.proving.prompts import fitting as fitting
 from plpo_jax.proving.prompts import format_for
 from plpo_jax.proving.settings import Prompting
@@ -130,7 +130,7 @@ class TaskInputs(Inputs):
             vllm = Vllm(self.serving, cluster) if self.serving.in_use else None
             if task is None:
                 form = format_for(model, self.prompting, limits, definitions=self.lean.fill_definitions)
-                pool = stack.enter_context(_on_the_leader(self.lean, cluster.spread if cluster else None))
+                pool = stack.enter_context(pools.for_run(self.lean, cluster.spread if cluster else None))
                 hosts.on_leader(
                     lambda: pool.check_problem(problems[0])
                 )  # a missing library stops the run here
@@ -200,24 +200,3 @@ def from_run(folder: str | Path | None, kinds: Sequence[str] = ("train", "sft"))
     manifest = runs.read_manifest(Path(folder).expanduser())
     stored = manifest["experiment"] if manifest["kind"] in kinds else {}
     return {name: stored[name] for name in FROM_THE_RUN if name in stored}
-
-
-class _Elsewhere:
-    """The checkers of a host that is not the leader, which judges nothing."""
-
-    size = 1
-
-    def call(self, *_: Any) -> Any:
-        raise AssertionError("only the leader runs Lean")
-
-    def close(self) -> None:
-        pass
-
-
-def _on_the_leader(settings: LeanSettings, spread: Callable[..., Any] | None) -> LeanPool:
-    """The other hosts install, build and start no Lean. If the leader cannot, they all get its error."""
-    from plpo_jax import hosts
-
-    made: list[LeanPool] = []
-    hosts.on_leader(lambda: made.append(LeanPool(settings, spread)))
-    return made[0] if made else LeanPool(settings, lambda *_, **__: _Elsewhere())

@@ -21,7 +21,7 @@ from plpo_jax.cluster.connection import connect
 from plpo_jax.errors import RunStopped
 from plpo_jax.keywords import SweepKeywords
 from plpo_jax.presets import Preset
-from plpo_jax.proving import calls
+from plpo_jax.proving import calls, pools
 from plpo_jax.proving.sweeps.plan import VERSION, Job, Plan, plan
 from plpo_jax.proving.sweeps.worker import Failure, Worker, attempt, log_of
 from plpo_jax.runs import folder, identity, records
@@ -179,7 +179,7 @@ class _Receipt:
 def _run(planned: Plan, jobs: Sequence[Job], record: Callable[[Job, Failure | None], None]) -> None:
     sweeping = planned.sweeping
     if sweeping.parallel == 0 or sweeping.only is not None or not all(job.is_portable for job in jobs):
-        with _sharing_compilations(planned.out):
+        with _sharing_compilations(planned.out), pools.shared():
             for job in jobs:
                 record(job, attempt(job))
         return

@@ -23,7 +23,7 @@ from lean_bridge.local import default_size
 from lean_bridge.settings import LeanSettings
 from plpo_base import BadInput
 from plpo_jax.errors import RunStopped
-from plpo_jax.proving import calls
+from plpo_jax.proving import calls, pools
 from plpo_jax.proving.sweeps.plan import Job, Values
 from plpo_jax.runs import folder, identity, records
 from plpo_jax.task import Task
@@ -160,7 +160,7 @@ def _serve() -> None:
     for package in ("plpo_jax", "lean_bridge"):
         logging.getLogger(package).setLevel(logging.INFO)
     jobs, termination = queue.Queue[tuple[Job, int]](), Termination()
-    with termination.listening(), termination.allowed():
+    with termination.listening(), termination.allowed(), pools.shared():
         threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
         while True:
             job, sharing = jobs.get()
