@@ -13,6 +13,7 @@ Preset = Literal[
     "t-rl",
     "grpo",
     "expert-iteration",
+    "self-imitation",
     "correction",
 ]
 
@@ -45,6 +46,7 @@ PRESETS: dict[Preset, dict[str, Any]] = {
     "t-rl": _T_RL_TASKS | {"advantage": "pass-at-k"},
     "grpo": _T_RL_TASKS | {"advantage": "group-normalised", "loss": "grpo"},
     "expert-iteration": _T_RL_SAMPLING | {"advantage": "reward", "loss": "likelihood"},
+    "self-imitation": {"advantage": "reward", "loss": "likelihood", "temperature": 1.0},
     "correction": {"turns": 3, "max_prompt_tokens": 8192},
 }
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import plpo_jax
 from experiments.claims.protocol import Options, Protocol, tests_of
-from experiments.claims.start import extracted, generated
 from plpo_base import require
 from plpo_jax import Estimate, Swept
 from plpo_jax.cli import main as cli
@@ -42,21 +41,26 @@ class Comparison:
         """Runs it with the process's arguments, and exits."""
         sys.exit(cli.run(Options, self.run, f"python -m experiments.claims.{self.name}", sys.argv[1:]))
 
+    def samples(self, options: Options) -> int:
+        """For each statement of its test."""
+        return max(options.samples, *self.k)
+
     def run(self, options: Options) -> None:
         """Tunes and tests each method, writes and prints the tables, and draws the report."""
-        require(options.samples >= max(self.k), f"pass@{max(self.k)} needs at least as many --samples")
+        require(options.samples >= self.k[0], f"pass@{self.k[0]} needs at least as many --samples")
         for method in self.methods:
             options.arm(method)  # refuses a budget now, and not after fine-tuning
-        out, sizes, real = options.out, options.sizes, options.theorems
-        protocol = Protocol(
-            options, extracted(out, sizes, real, options.model) if real else generated(out, sizes)
+        out, protocol, samples = (
+            options.out,
+            Protocol(options, options.start()),
+            self.samples(options),
         )
         telling, scores = protocol.require_telling(), protocol.validate(self.methods, self.k[0])
-        rates = {method: max(own, key=own.__getitem__) for method, own in scores.items()}
-        runs = protocol.test(rates)
+        rates = protocol.rates(self.methods, self.k[0])
+        runs = protocol.test(rates, samples)
 
         labels = [*(one.arm for method in self.methods for one in runs if one.arm == method), "Before RL"]
-        tests = [*tests_of(runs, *self.methods), protocol.untrained()]
+        tests = [*tests_of(runs, *self.methods), protocol.untrained(samples)]
         found = plpo_jax.compare(tests, labels=labels, k=self.k, figures=self.figures)
         tried = [
             [

@@ -1,15 +1,18 @@
 """The one fine-tuned model that every method starts from, and the statements to train, validate and test on."""
 
 import random
+import sys
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import plpo_jax
-from lean_bridge import LeanSettings, read_problems, write_problems
+from lean_bridge import LeanSettings, Problem, read_problems, write_problems
+from lean_bridge.development import split
 from plpo_base import require
 from plpo_jax import Prompting
-from plpo_jax.cli.demo_core import PROOF_SECONDS
+from plpo_jax.cli import demo_core
 from plpo_jax.proving import miniature
 from plpo_jax.proving.inputs import from_run
 from plpo_jax.proving.prompts import choose_format
@@ -17,6 +20,8 @@ from vampire_bridge.settings import require_positive
 
 VOCABULARY = 576
 SAMPLING: dict[str, Any] = {"scale": "tiny", "max_response_tokens": 80}
+LEAN: dict[str, Any] = {"heartbeats": 2000, "lean_cache": 1_000_000}
+"""A proof that loops fails soon and repeatably, and runs that follow one another share their verdicts."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +34,16 @@ class Sizes:
     statements: int = 2000
     validation: int = 100
     test: int = 200
+    width: int = miniature.SHAPE["embed"]
+    layers: int = miniature.SHAPE["layers"]
 
     def __post_init__(self) -> None:
-        require_positive(self, "proofs epochs statements validation test")
+        require_positive(self, "proofs epochs statements validation test width layers")
+
+    def shape(self) -> dict[str, int]:
+        """The demo's model at this width and depth."""
+        mlp = miniature.SHAPE["mlp"] * self.width // miniature.SHAPE["embed"] // 16 * 16
+        return {"embed": self.width, "mlp": mlp, "layers": self.layers}
 
 
 class Start(NamedTuple):
@@ -47,35 +59,62 @@ class Start(NamedTuple):
 def generated(out: Path, sizes: Sizes) -> Start:
     """Generated statements, and a small model that is fine-tuned on others."""
     start = fine_tuned(out, sizes)
-    return Start(start / "model", start, SAMPLING)
+    return Start(start / "model", start, SAMPLING | LEAN | {"proof_seconds": 5, "tactics": ("grind",)})
 
 
-def extracted(out: Path, sizes: Sizes, theorems: Path, model: str | None) -> Start:
-    """Real theorems. Those to validate on are training theorems that RL leaves out, and the test's are held out."""
+def library(out: Path, sizes: Sizes) -> Start:
+    """The theorems of `plpo demo-core`, and its small model, which is fine-tuned without the validation files."""
+    from filelock import FileLock
+
+    core, start = demo_core.Options(out=out / "library", heldout=sys.maxsize), out / "start"
+    core.out.mkdir(parents=True, exist_ok=True)
+    with FileLock(out / ".library.lock"):
+        blank = demo_core.prepare(core)
+        settings = extracted(out, sizes, core.out, str(blank)).settings | core.sampling() | LEAN
+        unseen = {_file(problem) for problem in read_problems(start / "validation.jsonl")}
+        proofs = [one for one in read_problems(core.out / "proofs.jsonl") if _file(one) not in unseen]
+        write_problems(start / "proofs.jsonl", proofs)
+        plpo_jax.fine_tune(
+            model=blank,
+            problems=start / "proofs.jsonl",
+            out=start / "model",
+            scale="tiny",
+            verify="none",
+            **core.tuning(),
+        )
+    return Start(start / "model", start, settings | {"lean_memory_gb": 12})  # so that every file stays open
+
+
+def extracted(out: Path, sizes: Sizes, theorems: Path, model: str) -> Start:
+    """A folder of `plpo extract`. Like the test, validation takes whole files, which RL then leaves out."""
     from filelock import FileLock
 
     from plpo_jax.runs import folder, identity
 
-    start, chosen = out / "start", model or theorems / "sft"
-    require(model or Path(chosen).is_dir(), f"{theorems} is no run of `plpo demo-core`, so name a --model")
+    start = out / "start"
     training, held_out = (read_problems(theorems / f"{side}.jsonl") for side in ("train", "heldout"))
-    require(
-        len(training) > sizes.validation, f"--validation leaves none of the {len(training)} training theorems"
-    )
-    drawn = _some(len(training), sizes.validation + sizes.statements)
+    keys = defaultdict(list)
+    for problem in training:
+        keys[_file(problem)].append(split.twin_key(problem.place.name if problem.place else problem.id))
+    aside = split.held_out(keys, sizes.validation / len(training), seed=0)
+    require(0 < len(aside) < len(keys), "--validation must leave files both to validate and to train on")
     parts = {
-        "validation": (training, drawn[: sizes.validation]),
-        "train": (training, drawn[sizes.validation :]),
-        "test": (held_out, _some(len(held_out), sizes.test)),
+        "validation": ([one for one in training if _file(one) in aside], sizes.validation),
+        "train": ([one for one in training if _file(one) not in aside], sizes.statements),
+        "test": (held_out, sizes.test),
     }
     description = identity.describe(
         sizes, theorems=theorems / "train.jsonl", heldout=theorems / "heldout.jsonl"
     )
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".start.lock"), folder.claim(start, "start", description):
-        for name, (problems, indices) in parts.items():
-            write_problems(start / f"{name}.jsonl", (problems[index] for index in sorted(indices)))
-    return Start(chosen, start, {"scale": "tiny", "proof_seconds": PROOF_SECONDS} | from_run(chosen))
+        for name, (problems, most) in parts.items():
+            write_problems(start / f"{name}.jsonl", (problems[i] for i in sorted(_some(len(problems), most))))
+    return Start(model, start, {"scale": "tiny", "proof_seconds": demo_core.PROOF_SECONDS} | from_run(model))
+
+
+def _file(problem: Problem) -> str:
+    return problem.place.file if problem.place else problem.id
 
 
 def _some(count: int, most: int) -> list[int]:
@@ -113,4 +152,5 @@ def _prepare(start: Path, sizes: Sizes, known: int) -> None:
     miniature.write_sets(start, proofs, problems[known:], test=sizes.test, validation=sizes.validation)
     form = choose_format(Prompting(), has_chat_template=False)
     pairs = examples(proofs, ("traces", "refinements"), form, LeanSettings(), lambda _: True)
-    miniature.write_blank_model(start, [prompt.text + text for prompt, text in pairs], VOCABULARY, 0)
+    texts = [prompt.text + text for prompt, text in pairs]
+    miniature.write_blank_model(start, texts, VOCABULARY, 0, **sizes.shape())

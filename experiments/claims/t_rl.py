@@ -5,7 +5,7 @@ from experiments.claims.comparison import Claim, Comparison
 COMPARISON = Comparison(
     name="t_rl",
     methods=("t-rl", "grpo", "expert-iteration", "t-rl-loo-minus-one"),
-    k=(32, 1),
+    k=(4, 1, 32),
     figures=("entropy", "rra"),
     claims=(
         Claim("pass_at_32", "t-rl", "grpo", "T-RL, Table 1: 56.6% against 53.5%"),

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from lean_bridge.problem import CORE, Problem
 from lean_bridge.reading import read_problems, write_problems
@@ -55,6 +56,22 @@ class Options(Numbers):
 
     _positive = "proofs heldout prompt_tokens epochs iterations prompts"
 
+    def tuning(self) -> dict[str, Any]:
+        """The keywords of fine-tuning."""
+        rates = {"learning_rate": self.tuning_rate, "warmup_steps": min(40, self.proofs // 100)}
+        return self._shape() | rates | {"epochs": self.epochs}
+
+    def sampling(self) -> dict[str, Any]:
+        """The keywords that training and evaluation share."""
+        return self._shape() | {"proof_seconds": PROOF_SECONDS}
+
+    def _shape(self) -> dict[str, Any]:
+        return {
+            "prompt_style": STYLE.prompt_style,
+            "max_prompt_tokens": self.prompt_tokens,
+            "max_response_tokens": RESPONSE_TOKENS,
+        }
+
 
 def run(options: Options) -> None:
     from plpo_jax.runs import folder, identity
@@ -62,17 +79,10 @@ def run(options: Options) -> None:
     out, started = options.out, time.monotonic()
     with folder.claim(out, "demo-core", identity.describe(options)):
         log.info("1/4 Extracting the theorems of %s", ", ".join(options.modules))
-        model = _prepare(options)
-        shape = {
-            "prompt_style": STYLE.prompt_style,
-            "max_prompt_tokens": options.prompt_tokens,
-            "max_response_tokens": RESPONSE_TOKENS,
-        }
-        tuning = {"model": model, "epochs": options.epochs, "learning_rate": options.tuning_rate}
-        tuning["warmup_steps"] = min(40, options.proofs // 100)
+        model = prepare(options)
         training = {name: getattr(options, name) for name in ("iterations", "prompts", "learning_rate")}
-        sampling = shape | {"proof_seconds": PROOF_SECONDS}
-        before, after = demo.train_and_evaluate(out, options.seed, tuning | shape, training, sampling)
+        tuning, sampling = options.tuning() | {"model": model}, options.sampling()
+        before, after = demo.train_and_evaluate(out, options.seed, tuning, training, sampling)
     demo.print_rates(before, after, time.monotonic() - started)
     plpo, where = demo.own_command(), shlex.quote(str(out))
     print(
@@ -85,7 +95,7 @@ def run(options: Options) -> None:
     )
 
 
-def _prepare(options: Options) -> str | Path:
+def prepare(options: Options) -> str | Path:
     """Writes the three sets of problems, and gives the model to start from."""
     from plpo_jax.proving.extraction import extract
     from plpo_jax.runs.trained import open_model

@@ -23,14 +23,14 @@ def write_sets(out: Path, proofs: Sequence[Problem], others: Sequence[Problem], 
         del unproved[:count]
 
 
-def write_blank_model(out: Path, texts: Sequence[str], vocabulary: int, seed: int) -> None:
-    """Random weights, and a tokenizer trained on the texts."""
+def write_blank_model(out: Path, texts: Sequence[str], vocabulary: int, seed: int, **shape: int) -> None:
+    """Random weights, and a tokenizer trained on the texts. `shape` overrides parts of `SHAPE`."""
     from plpo_jax.models import hugging_face, weights
     from plpo_jax.models.config import ModelConfig
     from plpo_jax.models.tokenizer import train_tokenizer
 
     tokenizer = train_tokenizer(texts, vocabulary)
-    config = ModelConfig(vocab=tokenizer.size, max_positions=16384, **SHAPE)  # type: ignore[arg-type]
+    config = ModelConfig(vocab=tokenizer.size, max_positions=16384, **SHAPE | shape)  # type: ignore[arg-type]
     hugging_face.export(out / "blank-model", config, tokenizer, weights.initialise(config, seed))
 
 

@@ -1,14 +1,17 @@
 """The protocol's choices, through real sweeps and comparisons. Training and evaluation are scripted here."""
 
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
 
 import plpo_jax
-from experiments.claims import comparison, plpo, proofaug, protocol, start, t_rl
+from experiments.claims import causes, comparison, ideal, plpo, proofaug, protocol, recipe, start, t_rl
 from experiments.claims.comparison import Claim
 from lean_bridge import Problem, read_problems, write_problems
-from plpo_jax import BadInput, Estimate, RunStopped, flags
+from lean_bridge.problem import Place
+from plpo_jax import BadInput, Estimate, RunStopped, advantages, flags
 from plpo_jax.proving.attempting import EvalRun
 from plpo_jax.proving.runs import TrainRun
 from plpo_jax.runs import folder, records
@@ -32,6 +35,7 @@ def calls(monkeypatch):
             "failed_groups": 0.5,
             "pass_rate": 0.2,
             "samples": 320,
+            "seconds": 1.0,
         }
         with folder.claim(run.out, "train", run.describe(run.training).noting(label=run.label)):
             records.write_rows(run.out / "metrics.jsonl", [row])
@@ -51,13 +55,15 @@ def calls(monkeypatch):
         ]
         with folder.claim(run.out, "eval", run.describe(run.evaluation)):
             records.write_rows(run.out / "attempts.jsonl", rows)
-            records.write_json(run.out / "summary.json", {"entropy": 1.0, "samples": 32})
+            records.write_json(
+                run.out / "summary.json", {"entropy": 1.0, "samples": 32, "pass_at_1": best, "pass_at_8": 1}
+            )
 
     monkeypatch.setattr(TrainRun, "execute", train)
     monkeypatch.setattr(EvalRun, "execute", evaluate)
     monkeypatch.setattr("gc.collect", lambda: None)  # slow, and these runs have no weights to free
     monkeypatch.setattr(plpo_jax, "write_report", lambda *_: None)
-    monkeypatch.setattr(comparison, "generated", lambda out, _: start.Start("start", out, start.SAMPLING))
+    monkeypatch.setattr(protocol, "generated", lambda out, _: start.Start("start", out, start.SAMPLING))
     return made
 
 
@@ -108,13 +114,67 @@ def test_claims_are_judged_with_a_correction_for_their_number():
     assert [row[-1] for row in table[1:]] == ["holds", "reversed", "not shown", "not shown"]
 
 
-def test_real_theorems_are_validated_on_training_ones_that_rl_leaves_out(tmp_path):
-    problems = [Problem(f"p{n}", "", f"theorem t : {n} = {n} := by") for n in range(12)]
+def test_real_theorems_are_validated_on_whole_training_files_that_rl_leaves_out(tmp_path):
+    problems = [
+        Problem(
+            f"p{n}", "", f"theorem t : {n} = {n}", place=Place("core", f"{n // 3}.lean", "digest", f"p{n}", 1)
+        )
+        for n in range(12)
+    ]
     write_problems(tmp_path / "train.jsonl", problems[:9])
     write_problems(tmp_path / "heldout.jsonl", problems[9:])
-    found = start.extracted(tmp_path / "out", start.Sizes(validation=3, test=2), tmp_path, "owner/model")
+    found = start.extracted(tmp_path / "out", start.Sizes(validation=4, test=2), tmp_path, "owner/model")
     train, validation, test = (
         set(read_problems(found.folder / f"{n}.jsonl")) for n in ("train", "validation", "test")
     )
     assert (len(train), len(validation), len(test)) == (6, 3, 2)
+    assert len({one.place.file for one in validation}) == 1
     assert train | validation == set(problems[:9]) and test < set(problems[9:])
+    with pytest.raises(BadInput, match="go together"):
+        protocol.Options(theorems=str(tmp_path))
+
+
+@pytest.mark.parametrize("baseline", ["loo", "loo_minus_one"])
+def test_the_ideal_learner_climbs_pass_at_k_whichever_baseline_it_has(baseline):
+    rates = np.array([0.02, 0.3, 0.9])
+    gradient = ideal.expected_gradient(partial(advantages.pass_at_k, k=4, baseline=baseline), 32)
+    exact = 4 * (1 - rates) ** 3 * rates * (1 - rates)
+    np.testing.assert_allclose(gradient(rates), exact, rtol=1e-3)
+    (after,) = ideal.trained(gradient, rates, [ideal.STEP])
+    moved = np.log(after / (1 - after)) - np.log(rates / (1 - rates))
+    np.testing.assert_allclose(moved, ideal.STEP * exact / np.sqrt(np.mean(exact**2)), rtol=1e-3)
+
+
+def test_each_suspect_is_changed_alone_and_at_the_same_budget(calls, tmp_path, capsys):
+    causes.run(options(tmp_path, learning_rates=(1e-4,)))
+    tested = {r.label: r.training for r in calls if isinstance(r, TrainRun) and "tested" in r.out.parts}
+    for name in ("t-rl", "proofaug-plus-pass-at-k"):
+        own = tested[name]
+        assert tested[f"{name}, k = 1"] == replace(own, objective=replace(own.objective, k=1))
+    wide = tested["proofaug-plus-pass-at-k, groups of 32"].schedule
+    assert (wide.prompts, wide.group_size, wide.minibatch) == (10, 32, 2)
+    assert "| direct-replacement | 0.0% | 2.00 | 2.00 |" in capsys.readouterr().out
+
+
+def test_the_recipe_is_the_best_that_costs_no_more_time_and_no_statements():
+    scores = {
+        "grpo, worse": (90, 0.1, 0.1),
+        "grpo": (40, 0.2, 0.5),
+        "slow": (41, 0.9, 0.9),
+        "narrow": (10, 0.8, 0.4),
+        "good": (40, 0.4, 0.5),
+        "fair": (10, 0.3, 0.9),
+    }
+    assert recipe.chosen({name: recipe.Score(*own) for name, own in scores.items()}) == ("grpo", "good")
+
+
+def test_the_preset_is_the_recipe_that_was_tested():
+    def built(**values):
+        shared = {"model": "m", "out": "o", "scale": "tiny", "proof_seconds": 2}
+        return replace(flags.build(TrainRun, shared | values), preset="plpo")
+
+    arm = recipe.RECIPES["expert-iteration, groups of 8, half the rate"].arm(protocol.Options())
+    lengths = {
+        name: value for name, value in arm.items() if name not in ("preset", "group_size", "minibatch")
+    }
+    assert built(**arm) == built(preset="self-imitation", **lengths)

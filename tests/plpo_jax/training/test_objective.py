@@ -77,6 +77,7 @@ def test_each_advantage_flag_names_its_function():
         ("t-rl", losses.plpo, {"eps_low": 0.2, "eps_high": 0.2, "rejection": "sum"}),
         ("grpo", losses.grpo, {"eps_low": 0.2, "eps_high": 0.2}),
         ("expert-iteration", losses.likelihood, {}),
+        ("self-imitation", losses.likelihood, {}),
         ("direct-replacement", losses.grpo, {"eps_low": 0.2, "eps_high": 0.28}),
     ],
 )
@@ -121,9 +122,8 @@ def published_gradient(preset, logp, old, ref, advantage, mask, beta):
         limits = (3e-4, 4e-4) if preset == "gspo" else (0.2, 0.27)
         policy = clipped(np.exp(total / length), *limits, np.exp(total) if preset == "gspo-sum" else None)
         return mask * (policy + divergence) / length / len(mask)
-    policy = (
-        -a if preset == "expert-iteration" else clipped(np.exp(delta), 0.2, 0.2 if preset == "grpo" else 0.28)
-    )
+    imitates = preset in ("expert-iteration", "self-imitation")
+    policy = -a if imitates else clipped(np.exp(delta), 0.2, 0.2 if preset == "grpo" else 0.28)
     return mask * (policy + divergence) / mask.sum()
 
 
