@@ -1,8 +1,8 @@
 """Why do pass@k weights lose pass@1, and why does direct replacement vary its tactics?
 
-Each suspect is changed by itself. With k = 1 the same code has the objective of the other methods, so a loss that stays
-would be a fault in that code. Scale is the size of a group and, in `ideal`, its limit. The method has two parts, the
-objective and Eq. 6's baseline, which `loo_minus_one` replaces.
+Each suspect is changed by itself. With k = 1 the same code climbs pass@1, as the other methods do, so if it then
+matches them, the code is not the cause. Scale is the size of a group and, in `ideal`, its limit. The method has two
+parts, the objective and Eq. 6's baseline, which `loo_minus_one` replaces.
 """
 
 import math
@@ -18,6 +18,7 @@ import numpy as np
 
 import plpo_jax
 from experiments.claims import ideal, proofaug, t_rl
+from experiments.claims.comparison import publish
 from experiments.claims.protocol import GROUP, Options, Protocol, Row, finished, tests_of
 from plpo_jax import Swept, advantages
 from plpo_jax.cli import main as cli
@@ -74,8 +75,8 @@ def run(options: Options) -> None:
         for comparison, pairs in PAIRS.items():
             rates = protocol.rates(comparison.methods, comparison.k[0])
             for pair in pairs:
-                samples = options.samples if pair[0].group else comparison.samples(options)
-                # With k = 1 it has the other's objective, and so takes the other's rate.
+                samples = comparison.samples(options)
+                # With k = 1 it climbs what the other does, and so takes the other's rate.
                 arms = {one.name: one.arm(options, rates[(pair[1] if one.k else one).method]) for one in pair}
                 own = finished(protocol.sweep("tested", "test", arms, samples, seeds=options.seeds))
                 found = plpo_jax.compare(tests_of(own, *reversed(arms)), k=[1, 4], figures=["rra"])
@@ -90,24 +91,27 @@ def run(options: Options) -> None:
             ["Method", f"Share of {AUTOMATION}", "Diversity", "Without it"], _tactics(runs), "Seeds' means."
         ),
     ]
-    text = "\n".join(table.markdown() for table in tables)
-    records.write_text(options.out / "causes.md", text)
-    print(text, end="")
+    publish(options.out / "causes.md", tables)
 
 
 def _ideally(test: Path) -> Iterator[list[str]]:
-    """From the starting model's pass rates, with half a pass and half a failure added so that each has a logit."""
+    """From the starting model's pass rates. A statement that it never proved stays unproved."""
     groups = [row["samples"] for row in records.read_rows(test / "attempts.jsonl") if row["samples"]]
-    rates = np.array([(sum(one["solved"] for one in group) + 0.5) / (len(group) + 1) for group in groups])
+    passes = np.array([sum(one["solved"] for one in group) for group in groups])
+    rates = np.minimum(passes[passes > 0], len(groups[0]) - 0.5) / len(groups[0])
+
+    def shown(own: np.ndarray) -> list[str]:
+        return [f"{value * len(rates) / len(groups):.1%}" for value in ideal.figures(own).values()]
+
     functions: dict[str, Callable[[np.ndarray], object]] = {
         "group-normalised": advantages.group_normalised,
         "pass-at-k": partial(advantages.pass_at_k, k=4),
     }
-    yield ["Before", "0", *(f"{value:.1%}" for value in ideal.figures(rates).values())]
+    yield ["Before", "0", *shown(rates)]
     for name, function in functions.items():
         reached = ideal.trained(ideal.expected_gradient(function, 32), rates, DISTANCES)
         for distance, own in zip(DISTANCES, reached, strict=True):
-            yield [name, f"{distance:g}", *(f"{value:.1%}" for value in ideal.figures(own).values())]
+            yield [name, f"{distance:g}", *shown(own)]
 
 
 def _tactics(runs: Sequence[Swept]) -> Iterator[list[str]]:

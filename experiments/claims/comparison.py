@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import plpo_jax
@@ -78,18 +79,21 @@ class Comparison:
             f"{telling['failed_groups']:.0%} of the groups fail whole.",
         )
         tables = [tuning, found.table(), judged(self.claims, list(self._measured(runs)))]
-        text = "\n".join(
-            [*(table.markdown() for table in tables), *(f"Warning: {w}\n" for w in found.warnings)]
-        )
-        records.write_text(out / f"{self.name}.md", text)
         records.write_text(out / f"{self.name}.csv", found.csv())
         plpo_jax.write_report([one.run for one in runs] + tests[:-1], out / f"{self.name}-report")
-        print(text, end="")
+        publish(out / f"{self.name}.md", tables, found.warnings)
 
     def _measured(self, runs: Sequence[Swept]) -> Iterator[Estimate]:
         for claim in self.claims:
             tests = tests_of(runs, claim.lower, claim.higher)
             yield plpo_jax.compare(tests, k=[1], figures=[claim.figure]).estimates[-1]
+
+
+def publish(path: Path, tables: Sequence[Table], warnings: Sequence[str] = ()) -> None:
+    """Writes them as Markdown, and prints the same."""
+    text = "\n".join([*(table.markdown() for table in tables), *(f"Warning: {w}\n" for w in warnings)])
+    records.write_text(path, text)
+    print(text, end="")
 
 
 def judged(claims: Sequence[Claim], measured: Sequence[Estimate]) -> Table:

@@ -1,7 +1,7 @@
 """What the advantages do with no network and no sampling noise, so that neither can be the cause of a difference.
 
 Each statement has a logit of its own for being proved. A step follows the advantage's exact expected gradient, over
-every number of passes that a group can have, and is of a fixed length, much as Adam's is.
+every number of passes that a group can have, and all steps are equally long.
 """
 
 from collections.abc import Callable, Sequence

@@ -107,7 +107,7 @@ class Protocol:
 
         known = set(flags.names(EvalRun)) - set(NOT_FOR_THE_TEST)
         out = self.options.out / f"before-rl-{samples}"
-        settings: Row = {name: value for name, value in self._shared().items() if name in known}
+        settings: Row = {name: value for name, value in self.shared().items() if name in known}
         with FileLock(self.options.out / ".before-rl.lock"):
             problems = self.start.folder / "test.jsonl"
             plpo_jax.evaluate(self.start.model, problems=problems, out=out, samples=samples, **settings)
@@ -173,10 +173,11 @@ class Protocol:
             test_settings={"samples": samples},
             parallel=options.parallel,
             ray=options.ray,
-            **self._shared() | seeds,
+            **self.shared() | seeds,
         )
 
-    def _shared(self) -> Row:
+    def shared(self) -> Row:
+        """The settings that every run is given."""
         given = flags.from_config(TrainRun, self.options.training) if self.options.training else {}
         require(
             not {"model", "problems", "out", "ray"} & set(given),

@@ -1,17 +1,20 @@
 """Which recipe learns most in the time that `grpo` takes? It is chosen on validation, and then tested once."""
 
 import json
+import math
 import sys
 from collections.abc import Mapping
 from statistics import fmean
 from typing import NamedTuple
 
 import plpo_jax
+from experiments.claims.comparison import publish
 from experiments.claims.protocol import TUNING_SEED, Options, Protocol, Row, finished, lasting, tests_of
 from lean_bridge import LeanSettings, read_problems
 from plpo_base import require
-from plpo_jax import Swept, flags
+from plpo_jax import RunStopped, Swept, flags
 from plpo_jax.cli import main as cli
+from plpo_jax.presets import PRESETS
 from plpo_jax.proving import pools
 from plpo_jax.runs import records
 from plpo_jax.tables import Table
@@ -34,7 +37,8 @@ class Recipe(NamedTuple):
         own = options.arm(self.method) | self.settings
         iterations = max(1, round(self.length * options.iterations))
         rate = self.rate * max(options.learning_rates)
-        return own | lasting(iterations, -(-own["prompts"] // own["minibatch"])) | {"learning_rate": rate}
+        groups = own["prompts"] * (1 + PRESETS[own["preset"]].get("refinement_share", 0))
+        return own | lasting(iterations, math.ceil(groups / own["minibatch"])) | {"learning_rate": rate}
 
 
 _EIGHTS = {"group_size": 8, "prompts": 40, "minibatch": 8}
@@ -71,28 +75,26 @@ def run(options: Options) -> None:
 
         # No run may gain from another's verdicts, or pay for opening the files.
         settings = {name: value for name, value in start.settings.items() if name != "lean_cache"}
-        lean = LeanSettings(
-            **{name: settings[name] for name in flags.names(LeanSettings) if name in settings}
-        )
+        timed = Protocol(options, start._replace(settings=settings))
+        given = timed.shared()
+        lean = LeanSettings(**{name: given[name] for name in flags.names(LeanSettings) if name in given})
         with pools.for_run(lean, None) as pool:
             list(pool.map(pool.check_problem, read_problems(start.folder / "train.jsonl")))
         pair = {name: arms[name] for name in (rival, best)}
-        timed = Protocol(options, start._replace(settings=settings))
         runs = finished(timed.sweep("timed", "test", pair, SAMPLES, seeds=options.seeds))
     rows = (
         [name, f"{own.seconds:.0f}", f"{own.first:.1%}", f"{own.any:.1%}"] for name, own in scores.items()
     )
     seconds = ([name, f"{fmean(_seconds(one) for one in runs if one.arm == name):.0f}"] for name in pair)
+    found = plpo_jax.compare(tests_of(runs, *pair), k=[1, SAMPLES])
     tables = [
         Table(
             ["Recipe", "Seconds", "Pass@1", f"Pass@{options.samples}"], rows, "On the validation statements."
         ),
-        plpo_jax.compare(tests_of(runs, *pair), k=[1, SAMPLES]).table(),
+        found.table(),
         Table(["Tested", "Seconds"], seconds, "Of training, as the seeds' mean."),
     ]
-    text = "\n".join(table.markdown() for table in tables)
-    records.write_text(options.out / "recipe.md", text)
-    print(text, end="")
+    publish(options.out / "recipe.md", tables, found.warnings)
 
 
 class Score(NamedTuple):
@@ -111,7 +113,9 @@ def chosen(scores: Mapping[str, Score]) -> tuple[str, str]:
     rival = next(name for name in ranked if name.startswith(RIVAL))
     others, limit = [name for name in ranked if not name.startswith(RIVAL)], scores[rival]
     fit = [name for name in others if scores[name].seconds <= limit.seconds and scores[name].any >= limit.any]
-    return rival, (fit or others)[0]
+    if not fit:
+        raise RunStopped(f"no recipe is both as quick as {rival} and proves as many: {scores}")
+    return rival, fit[0]
 
 
 def _scored(one: Swept, samples: int) -> Score:

@@ -35,6 +35,7 @@ class Sizes:
     validation: int = 100
     test: int = 200
     width: int = miniature.SHAPE["embed"]
+    """Of the model for generated statements. Like `proofs`, `epochs` and `layers`, it has no effect on real ones."""
     layers: int = miniature.SHAPE["layers"]
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -30,6 +31,9 @@ from plpo_jax.task import Task
 from plpo_jax.termination import Terminated, Termination
 
 log = logging.getLogger("plpo_jax.proving.sweeps")
+
+_lean_workers = cache(default_size)
+"""Counted once, since the pool that a run leaves for the next takes some of the free memory."""
 
 
 class Failure(NamedTuple):
@@ -76,7 +80,7 @@ def _ready(values: Values, sharing: int) -> Values:
     if isinstance(task, Task) and task.state() is not None:
         changed["task"] = copy.deepcopy(task)
     if sharing > 1 and not values.get("lean_workers"):
-        whole = default_size(values.get("lean_memory_gb", LeanSettings.lean_memory_gb))
+        whole = _lean_workers(values.get("lean_memory_gb", LeanSettings.lean_memory_gb))
         changed["lean_workers"] = max(1, whole // sharing)
     return values | changed
 

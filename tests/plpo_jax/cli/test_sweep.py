@@ -174,7 +174,7 @@ def test_each_worker_gets_its_own_gpus_and_its_share_of_the_lean_workers(monkeyp
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,4,5,6,7")
     monkeypatch.setattr(worker.Worker, "do", do)
-    monkeypatch.setattr(worker, "default_size", lambda _: 16)
+    monkeypatch.setattr(worker, "_lean_workers", lambda _: 16)
     plpo_jax.sweep(**BASE | {"out": tmp_path}, gpus_per_run=2, seeds=4)
     assert seen == {("3,4", 8), ("5,6", 8)}
     with pytest.raises(BadInput, match="need 6 GPUs, and this host has 5"):
