@@ -19,7 +19,7 @@ import numpy as np
 import plpo_jax
 from experiments.claims import ideal, proofaug, t_rl
 from experiments.claims.comparison import publish
-from experiments.claims.protocol import GROUP, Options, Protocol, Row, finished, tests_of
+from experiments.claims.protocol import Options, Protocol, Row, finished, tests_of
 from plpo_jax import Swept, advantages
 from plpo_jax.cli import main as cli
 from plpo_jax.proving import pools
@@ -57,7 +57,6 @@ PAIRS = {
         (Variant("t-rl"), Variant("grpo")),
         (Variant("t-rl", k=1), Variant("grpo")),
         (Variant("t-rl-loo-minus-one"), Variant("grpo")),
-        (Variant("t-rl", group=GROUP), Variant("grpo", group=GROUP)),
     ],
     proofaug.COMPARISON: [
         (Variant(_WEIGHTS), Variant(_REPAIR)),
