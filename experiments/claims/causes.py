@@ -19,7 +19,7 @@ import numpy as np
 import plpo_jax
 from experiments.claims import ideal, proofaug, t_rl
 from experiments.claims.comparison import publish
-from experiments.claims.protocol import Options, Protocol, Row, finished, tests_of
+from experiments.claims.protocol import GROUP, UPDATE, Options, Protocol, Row, finished, lasting, tests_of
 from plpo_jax import Swept, advantages
 from plpo_jax.cli import main as cli
 from plpo_jax.proving import pools
@@ -28,6 +28,7 @@ from plpo_jax.runs import records
 from plpo_jax.tables import Table
 
 DISTANCES = (0.5, 2.0)
+LONGER = 3
 AUTOMATION = "grind"
 """The one tactic of repair that no generated proof has."""
 
@@ -62,7 +63,7 @@ PAIRS = {
         (Variant(_WEIGHTS), Variant(_REPAIR)),
         (Variant(_WEIGHTS, k=1), Variant(_REPAIR)),
         (Variant("proofaug-plus-loo-minus-one"), Variant(_REPAIR)),
-        (Variant(_WEIGHTS, group=32), Variant(_REPAIR, group=32)),
+        (Variant(_WEIGHTS, group=32), Variant(_REPAIR)),
     ],
 }
 
@@ -82,6 +83,11 @@ def run(options: Options) -> None:
                 rows.append([*arms, *(cells(one)[4] for one in found.estimates[1::2])])
         samples = proofaug.COMPARISON.samples(options)
         runs = protocol.test({method: rates[method] for method in (_REPAIR, "direct-replacement")}, samples)
+        length = lasting(LONGER * options.iterations, GROUP * options.prompts // UPDATE)
+        longer = Variant("direct-replacement").arm(options, max(options.learning_rates)) | length
+        runs += finished(
+            protocol.sweep("tested", "test", {"direct-replacement, longer": longer}, samples, seeds=2)
+        )
         start = protocol.untrained(t_rl.COMPARISON.samples(options))
     tables = [
         Table(["Method", "Against", "Pass@1 (ARA)", "Pass@4", "RRA"], rows, "Differences in points."),
