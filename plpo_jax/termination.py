@@ -16,6 +16,10 @@ class Terminated(BaseException):
     """The process got SIGTERM. Like `KeyboardInterrupt`, it passes through code that handles errors."""
 
 
+class _Interrupted(KeyboardInterrupt):
+    """Once the base class itself has left an `exec`, as in a dataclass, `python -m` ends by SIGINT and not a status."""
+
+
 class Termination:
     """A signal is noted, and raises only where the work in progress can be dropped.
 
@@ -64,7 +68,7 @@ class Termination:
         if number == signal.SIGINT and _is_ending():
             raise KeyboardInterrupt  # a second Ctrl-C cuts the clean-up short, and a second SIGTERM does not
         if not self.requested:
-            self.requested, self._kind = True, KeyboardInterrupt if number == signal.SIGINT else Terminated
+            self.requested, self._kind = True, _Interrupted if number == signal.SIGINT else Terminated
         if self._raising and self._alarm is None:
             self._alarm = signal.signal(signal.SIGALRM, self._raise) or signal.SIG_DFL
             signal.setitimer(signal.ITIMER_REAL, RETRY_SECONDS, RETRY_SECONDS)

@@ -4,6 +4,8 @@ import contextlib
 import gc
 import json
 import signal
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,3 +106,14 @@ def test_a_reader_that_has_gone_ends_the_command_in_silence(tmp_path):
     process.stdout.readline()
     process.stdout.close()
     assert (process.stderr.read(), process.wait(timeout=120)) == ("", 141)
+
+
+def test_ctrl_c_within_an_exec_still_ends_with_a_status(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import dataclasses, signal, sys\n"
+        "from plpo_jax.cli.main import run\n"
+        "nothing = dataclasses.make_dataclass('Nothing', [])\n"
+        "sys.exit(run(nothing, lambda _: exec('signal.raise_signal(signal.SIGINT)'), 'plpo', []))\n"
+    )
+    ended = subprocess.run([sys.executable, "-m", "script"], cwd=tmp_path, capture_output=True, check=False)
+    assert ended.returncode == 128 + signal.SIGINT
