@@ -5,7 +5,6 @@ matches them, the code is not the cause. Scale is the size of a group and, in `i
 parts, the objective and Eq. 6's baseline, which `loo_minus_one` replaces.
 """
 
-import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -19,10 +18,21 @@ import numpy as np
 import plpo_jax
 from experiments.claims import ideal, proofaug, t_rl
 from experiments.claims.comparison import publish
-from experiments.claims.protocol import GROUP, UPDATE, Options, Protocol, Row, finished, lasting, tests_of
+from experiments.claims.protocol import (
+    GROUP,
+    UPDATE,
+    Options,
+    Protocol,
+    Row,
+    best_rates,
+    finished,
+    lasting,
+    tests_of,
+)
 from plpo_jax import Swept, advantages
 from plpo_jax.cli import main as cli
 from plpo_jax.proving import pools
+from plpo_jax.report.arms import diversity
 from plpo_jax.report.comparison import cells
 from plpo_jax.runs import records
 from plpo_jax.tables import Table
@@ -73,7 +83,7 @@ def run(options: Options) -> None:
     with pools.shared():
         protocol, rows = Protocol(options, options.start()), list[list[str]]()
         for comparison, pairs in PAIRS.items():
-            rates = protocol.rates(comparison.methods, comparison.k[0])
+            rates = best_rates(protocol.validate(comparison.methods, comparison.k[0]))
             for pair in pairs:
                 samples = comparison.samples(options)
                 # With k = 1 it climbs what the other does, and so takes the other's rate.
@@ -124,17 +134,12 @@ def _tactics(runs: Sequence[Swept]) -> Iterator[list[str]]:
         counts = list(map(_used, tests_of(runs, arm)))
         others = [own - Counter({AUTOMATION: own[AUTOMATION]}) for own in counts]
         share = fmean(own[AUTOMATION] / max(1, own.total()) for own in counts)
-        yield [arm, f"{share:.1%}", *(f"{fmean(map(_diversity, part)):.2f}" for part in (counts, others))]
+        yield [arm, f"{share:.1%}", *(f"{fmean(map(diversity, part)):.2f}" for part in (counts, others))]
 
 
 def _used(test: Path) -> Counter[str]:
     samples = (sample for row in records.read_rows(test / "attempts.jsonl") for sample in row["samples"])
     return sum((Counter(sample["tactics"]) for sample in samples if sample["solved"]), Counter())
-
-
-def _diversity(counts: Counter[str]) -> float:
-    shares = [count / counts.total() for count in counts.values()]
-    return math.exp(-sum(share * math.log(share) for share in shares))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import plpo_jax
-from experiments.claims.protocol import Options, Protocol, tests_of
+from experiments.claims.protocol import Options, Protocol, best_rates, tests_of
 from plpo_base import require
 from plpo_jax import Estimate, Swept
 from plpo_jax.cli import main as cli
@@ -51,13 +51,10 @@ class Comparison:
         require(options.samples >= self.k[0], f"pass@{self.k[0]} needs at least as many --samples")
         for method in self.methods:
             options.arm(method)  # refuses a budget now, and not after fine-tuning
-        out, protocol, samples = (
-            options.out,
-            Protocol(options, options.start()),
-            self.samples(options),
-        )
+        out, samples = options.out, self.samples(options)
+        protocol = Protocol(options, options.start())
         telling, scores = protocol.require_telling(), protocol.validate(self.methods, self.k[0])
-        rates = protocol.rates(self.methods, self.k[0])
+        rates = best_rates(scores)
         runs = protocol.test(rates, samples)
 
         labels = [*(one.arm for method in self.methods for one in runs if one.arm == method), "Before RL"]

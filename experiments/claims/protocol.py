@@ -138,10 +138,6 @@ class Protocol:
             }
         return scores
 
-    def rates(self, methods: Sequence[str], k: int) -> dict[str, float]:
-        """Each method's best on the validation statements."""
-        return {method: max(own, key=own.__getitem__) for method, own in self.validate(methods, k).items()}
-
     def test(self, rates: Mapping[str, float], samples: int) -> list[Swept]:
         """Trains each method at its rate with each seed, and tests it. A failed seed is never just left out."""
         arms = {method: self.options.arm(method) | {"learning_rate": rate} for method, rate in rates.items()}
@@ -190,6 +186,11 @@ class Protocol:
             | lasting(options.iterations, GROUP * options.prompts // UPDATE)
             | given
         )
+
+
+def best_rates(scores: Mapping[str, Mapping[float, tuple[float, ...]]]) -> dict[str, float]:
+    """Each method's, from what `Protocol.validate` gives."""
+    return {method: max(own, key=own.__getitem__) for method, own in scores.items()}
 
 
 def lasting(iterations: int, updates: int) -> Row:

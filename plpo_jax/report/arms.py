@@ -132,10 +132,8 @@ class Outcome:
             names = {"pass_at_1": "pass_rate"} | {name: name for name in ("reward", "entropy")}
             return [{figure: row.get(name) for figure, name in names.items()} for row in last]
         summaries = [run.held_out[-1]] if run.kind == "train" else [run.summary for run in self.runs]
-        tactics = self._attempts[1]
-        shares = [count / tactics.total() for count in tactics.values()]
-        diversity = math.exp(-sum(share * math.log(share) for share in shares)) if shares else 0.0
-        return [summary | ({"tactic_diversity": diversity} if self.tallies else {}) for summary in summaries]
+        varied = {"tactic_diversity": diversity(self._attempts[1])} if self.tallies else {}
+        return [summary | varied for summary in summaries]
 
     @property
     def tallies(self) -> list[Tally]:
@@ -168,6 +166,12 @@ class Outcome:
                 for sample in solved:
                     tactics.update(sample.get("tactics", {}))
         return tallies, tactics
+
+
+def diversity(tactics: Counter[str]) -> float:
+    """The number of tactics in effective use: the exponential of their entropy. 0 if there are none."""
+    shares = [count / tactics.total() for count in tactics.values()]
+    return math.exp(-sum(share * math.log(share) for share in shares)) if shares else 0.0
 
 
 def outcomes(arm: Series) -> list[Outcome]:
